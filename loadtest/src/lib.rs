@@ -1,0 +1,1 @@
+//! Load tests and history checks for any DynamoDB endpoint.

@@ -1,0 +1,1 @@
+//! Sextant's stateless router: DynamoDB's HTTP API.

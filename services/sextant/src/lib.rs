@@ -1,0 +1,1 @@
+//! A self-hosted, replicated database with DynamoDB's API and real transactions.

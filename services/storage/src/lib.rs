@@ -1,0 +1,1 @@
+//! Sextant's storage node: the rules of a partition.

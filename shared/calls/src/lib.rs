@@ -1,0 +1,1 @@
+//! Requests and replies between Sextant's services, without I/O.

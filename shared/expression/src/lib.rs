@@ -1,0 +1,1 @@
+//! Sextant's parser and evaluator of DynamoDB expressions.

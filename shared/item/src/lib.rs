@@ -1,0 +1,5 @@
+//! Sextant's values, numbers, table schemas and ordered keys.
+
+mod table;
+
+pub use table::*;

@@ -1,0 +1,153 @@
+//! All that crosses a link.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use sextant_item::{ItemKey, Table, TableId};
+
+use crate::{
+    Action, ActionResult, CatalogReply, CatalogRequest, Decision, Failure, LedgerKey, Page,
+    PageRequest, PartitionId, Ticket, Timestamp, Transaction, Usage, Verdict,
+};
+
+/// Pairs a reply with its request. A process starts counting at random, so that a reply meant for
+/// its previous life matches nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct CallId(pub u64);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Message {
+    /// `budget` is how long the request may wait for its turn.
+    Request { id: CallId, budget: Duration, request: Request },
+    Reply { id: CallId, reply: Result<Reply, Refusal> },
+    /// Sent when a link comes up, at every ping interval, and when its news changes.
+    Beacon(Beacon),
+    /// Between storage nodes. Only the replication crate can read it.
+    Replication(Bytes),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Beacon {
+    /// The sender's raw clock.
+    pub wall_micros: u64,
+    /// The partitions that the sender serves as leader, each with its term.
+    pub leads: Vec<(PartitionId, u64)>,
+    pub draining: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    Partition(PartitionId, PartitionRequest),
+    Coordinator(CoordinatorRequest),
+    /// To a storage node. Answered by [`Reply::Status`].
+    Status,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum PartitionRequest {
+    /// Runs actions whole, with no second phase. Answered by [`Reply::Results`], or for a write
+    /// transaction by [`Reply::Transaction`] or [`Reply::TooOld`].
+    Local { kind: LocalKind, actions: Vec<Action> },
+    /// Answered by [`Reply::Results`] or [`Reply::TooOld`]. It left a mark if all are done.
+    Prepare { timestamp: Timestamp, ledger: LedgerKey, actions: Vec<Action> },
+    /// Answered by [`Reply::Held`], [`Reply::TooOld`], or [`Reply::Results`] with a conflict.
+    Hold { timestamp: Timestamp, actions: Vec<Action> },
+    /// Answered by [`Reply::Flag`]: whether that very hold was still there.
+    Release { timestamp: Timestamp, hold: HoldName },
+    /// Ends an attempt's mark, hold or wait. Answered by [`Reply::Done`].
+    Finish { timestamp: Timestamp, commit: bool },
+    /// Answered by [`Reply::Decision`].
+    Decide { key: LedgerKey, timestamp: Timestamp, verdict: Verdict },
+    /// Says that all keys of these winners have acknowledged. Answered by [`Reply::Done`].
+    Complete(Vec<(LedgerKey, Timestamp)>),
+    /// Answered by [`Reply::Page`].
+    Page(PageRequest),
+    /// From the catalog: enforce this definition, or drop the table if it is being deleted.
+    /// Answered by [`Reply::Flag`]: whether the partition has no backfill left to do for it.
+    Install(Box<Table>),
+    /// Answered by [`Reply::Usage`].
+    Usage(Vec<TableId>),
+    /// To the catalog's group. Answered by [`Reply::Catalog`].
+    Catalog(CatalogRequest),
+    /// An eventually consistent read that any replica may serve, because no leader is in reach.
+    AnyReplica(Box<PartitionRequest>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LocalKind {
+    /// Plain writes or consistent reads. Writes must not be sent twice.
+    Plain,
+    EventualRead,
+    ReadTransaction,
+    /// The ledger record is in the same partition. `attempt` is what the record's fence judges.
+    WriteTransaction { ticket: Ticket, attempt: Timestamp },
+}
+
+/// Tells a hold from a repeat of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HoldName {
+    pub term: u64,
+    pub serial: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum CoordinatorRequest {
+    /// Answered by [`Reply::Transaction`] or [`Reply::Failed`], as is `Read`.
+    Write { ticket: Ticket, actions: Vec<Action> },
+    Read { actions: Vec<Action> },
+    /// Answered by [`Reply::Flag`]: whether the coordinator is still running that attempt.
+    Inquire(Timestamp),
+    /// From the ledger: finish this committed transaction. Answered by [`Reply::Done`].
+    Resume { key: LedgerKey, winner: Timestamp, keys: Vec<ItemKey> },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Flag(bool),
+    Results(Vec<ActionResult>),
+    Held { results: Vec<ActionResult>, hold: HoldName },
+    /// Try again above this timestamp.
+    TooOld(Timestamp),
+    Decision(Decision),
+    Transaction(Transaction),
+    Page(Page),
+    Usage(Vec<Usage>),
+    Catalog(CatalogReply),
+    Status(NodeStatus),
+    Failed(Failure),
+}
+
+/// Why a request got no reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refusal {
+    /// It did not run, and will not: the node is out of reach, is not the leader or is stopping.
+    Elsewhere,
+    /// It did not run, and will not: a queue is full.
+    Overloaded,
+    /// It may have run: the link, the leadership or the time ran out first.
+    Lost,
+}
+
+/// What `sextant status` shows of one storage node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeStatus {
+    /// How far the cluster's median clock is ahead of this node's own.
+    pub clock_offset_micros: i64,
+    pub replicas: Vec<ReplicaStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReplicaStatus {
+    pub partition: PartitionId,
+    pub term: u64,
+    /// Whether it serves as the leader.
+    pub leads: bool,
+    pub committed: u64,
+    pub applied: u64,
+    pub receiving_snapshot: bool,
+    /// These two are known only to the leader.
+    pub marks: u64,
+    pub unfinished_transactions: u64,
+}

@@ -1,0 +1,1 @@
+//! Sextant's Raft groups, shared log and sled checkpoints.

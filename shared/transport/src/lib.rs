@@ -1,0 +1,1 @@
+//! Sextant's in-process and TCP links.
