@@ -1,0 +1,191 @@
+//! Updates. Every new value is worked out from the old item before anything is written, and list
+//! indexes mean positions in the old item, so the order of the actions does not matter.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use sextant_item::{Invalid, Item, KeySchema, MAX_DEPTH, MAX_ITEM_BYTES, Value};
+
+use crate::{Constant, Constants, Path, Projection};
+
+/// No two of its paths may [clash](Path::clash). One with no actions only creates the item.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Update {
+    pub actions: Vec<(Path, Change)>,
+    pub constants: Constants,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Change {
+    /// The value, in postfix order: `a + :b` is `a`, `:b`, `Plus`.
+    Set(Vec<Term>),
+    Remove,
+    /// Adds to a number, a set or a list, which need not be there yet.
+    Add(Constant),
+    /// Takes members from a set, and removes a set that is left empty.
+    Delete(Constant),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Term {
+    Path(Path),
+    Constant(Constant),
+    /// The value at the path, or else the term before this one.
+    IfNotExists(Path),
+    Plus,
+    Minus,
+    ListAppend,
+}
+
+impl Update {
+    /// Applies it to an item that exists. After an error the item is as it was. The caller checks
+    /// the size of the result.
+    pub fn apply(&self, item: &mut Item) -> Result<(), Invalid> {
+        self.run(item, true)
+    }
+
+    /// Applies it to the key of an item that does not exist. From such an item, unlike from an
+    /// empty one, DynamoDB lets any path be removed.
+    pub fn create(&self, key: &mut Item) -> Result<(), Invalid> {
+        self.run(key, false)
+    }
+
+    fn run(&self, item: &mut Item, exists: bool) -> Result<(), Invalid> {
+        let (mut sets, mut removals) = (Vec::with_capacity(self.actions.len()), Vec::new());
+        let mut written_bytes = 0;
+        for (path, change) in &self.actions {
+            let old = path.find(item);
+            let new = match change {
+                Change::Set(terms) => Some(self.evaluate(terms, item)?.into_owned()),
+                Change::Remove if !exists => continue,
+                Change::Remove => None,
+                Change::Add(constant) => Some(add(old, self.constant(*constant)?)?),
+                Change::Delete(constant) => delete(old, self.constant(*constant)?)?,
+            };
+            if !path.has_parent(item) {
+                return Err(Invalid::new(
+                    "The document path provided in the update expression is invalid for update",
+                ));
+            }
+            let Some(new) = new else {
+                removals.extend(old.map(|_| path));
+                continue;
+            };
+            if path.rest.len() + new.depth() > MAX_DEPTH {
+                return Err(Invalid::too_deep());
+            }
+            // One large value can be set in hundreds of places, so stop as soon as it cannot fit.
+            written_bytes += new.size();
+            if written_bytes > MAX_ITEM_BYTES {
+                return Err(Update::too_large());
+            }
+            sets.push((path, new));
+        }
+        // Appends go in the order of their indexes, and removals from the back.
+        sets.sort_unstable_by_key(|&(path, _)| path);
+        removals.sort_unstable();
+        sets.into_iter().for_each(|(path, new)| path.write(item, Some(new)));
+        removals.into_iter().rev().for_each(|path| path.write(item, None));
+        Ok(())
+    }
+
+    /// The refusal of an update whose result exceeds [`MAX_ITEM_BYTES`].
+    pub fn too_large() -> Invalid {
+        Invalid::new("Item size to update has exceeded the maximum allowed size")
+    }
+
+    fn constant(&self, constant: Constant) -> Result<&Value, Invalid> {
+        self.constants.get(constant).ok_or_else(missing)
+    }
+
+    fn evaluate<'a>(&'a self, terms: &[Term], item: &'a Item) -> Result<Cow<'a, Value>, Invalid> {
+        // A failure is a value like any other, since `if_not_exists` may never look at it.
+        let mut stack: Vec<Result<Cow<'a, Value>, Invalid>> = Vec::with_capacity(2);
+        for term in terms {
+            let mut pop = || stack.pop().unwrap_or_else(|| Err(missing()));
+            let result = match term {
+                Term::Path(path) => path.find(item).map(Cow::Borrowed).ok_or_else(missing),
+                Term::Constant(constant) => self.constant(*constant).map(Cow::Borrowed),
+                Term::IfNotExists(path) => {
+                    let fallback = pop();
+                    path.find(item).map_or(fallback, |value| Ok(Cow::Borrowed(value)))
+                }
+                Term::Plus | Term::Minus | Term::ListAppend => {
+                    let (right, left) = (pop(), pop());
+                    left.and_then(|left| combine(term, &left, &*right?)).map(Cow::Owned)
+                }
+            };
+            stack.push(result);
+        }
+        stack.pop().unwrap_or_else(|| Err(missing()))
+    }
+
+    /// Whether it writes to a top-level attribute or into it.
+    pub fn touches(&self, attribute: &str) -> bool {
+        self.attributes().any(|own| own == attribute)
+    }
+
+    /// The top-level attributes that it writes to or into, with repeats.
+    pub fn attributes(&self) -> impl Iterator<Item = &str> {
+        self.actions.iter().map(|(path, _)| path.attribute.as_str())
+    }
+
+    /// What `UPDATED_OLD` and `UPDATED_NEW` return of an item.
+    pub fn touched(&self) -> Projection {
+        self.actions.iter().map(|(path, _)| path.clone()).collect()
+    }
+
+    /// Refuses an update that writes to a key attribute of the table.
+    pub fn check_key(&self, key: &KeySchema) -> Result<(), Invalid> {
+        self.attributes().find(|name| key.has(name)).map_or(Ok(()), |name| {
+            Err(Invalid::parameter(format_args!(
+                "Cannot update attribute {name}. This attribute is part of the key"
+            )))
+        })
+    }
+}
+
+fn missing() -> Invalid {
+    Invalid::new("The provided expression refers to an attribute that does not exist in the item")
+}
+
+fn wrong_type() -> Invalid {
+    Invalid::new("An operand in the update expression has an incorrect data type")
+}
+
+fn combine(operator: &Term, left: &Value, right: &Value) -> Result<Value, Invalid> {
+    match (operator, left, right) {
+        (Term::Plus, Value::N(left), Value::N(right)) => left.checked_add(right).map(Value::N),
+        (Term::Minus, Value::N(left), Value::N(right)) => left.checked_sub(right).map(Value::N),
+        (Term::ListAppend, Value::L(front), Value::L(back)) => {
+            let fits = left.size() + right.size() <= MAX_ITEM_BYTES + 3;
+            fits.then(|| Value::L([&front[..], back].concat())).ok_or_else(Update::too_large)
+        }
+        _ => Err(wrong_type()),
+    }
+}
+
+fn add(old: Option<&Value>, more: &Value) -> Result<Value, Invalid> {
+    match (old, more) {
+        (None, _) => Ok(more.clone()),
+        (Some(Value::Ss(old)), Value::Ss(more)) => Ok(Value::Ss(old | more)),
+        (Some(Value::Ns(old)), Value::Ns(more)) => Ok(Value::Ns(old | more)),
+        (Some(Value::Bs(old)), Value::Bs(more)) => Ok(Value::Bs(old | more)),
+        (Some(old), Value::L(_)) => combine(&Term::ListAppend, old, more),
+        (Some(old), _) => combine(&Term::Plus, old, more),
+    }
+}
+
+fn delete(old: Option<&Value>, members: &Value) -> Result<Option<Value>, Invalid> {
+    fn rest<T: Ord + Clone>(old: &BTreeSet<T>, members: &BTreeSet<T>) -> Option<BTreeSet<T>> {
+        Some(old - members).filter(|rest| !rest.is_empty())
+    }
+    match (old, members) {
+        (None, _) => Ok(None),
+        (Some(Value::Ss(old)), Value::Ss(members)) => Ok(rest(old, members).map(Value::Ss)),
+        (Some(Value::Ns(old)), Value::Ns(members)) => Ok(rest(old, members).map(Value::Ns)),
+        (Some(Value::Bs(old)), Value::Bs(members)) => Ok(rest(old, members).map(Value::Bs)),
+        _ => Err(wrong_type()),
+    }
+}
