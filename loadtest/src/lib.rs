@@ -1,1 +1,67 @@
-//! Load tests and history checks for any DynamoDB endpoint.
+//! Load tests and history checks for any endpoint that speaks DynamoDB's API.
+//!
+//! `client` sends signed requests, `load` decides what to send and when, and `report` shows what
+//! was measured. Nothing here knows how Sextant works inside, so peers are judged by the same code.
+
+#![allow(clippy::disallowed_methods, reason = "a load test measures real servers in real time")]
+
+mod client;
+mod command;
+mod cpu;
+mod load;
+mod report;
+
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard};
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+pub use command::{Command, Status};
+
+/// `write!` to a `String`, which cannot fail.
+macro_rules! append {
+    ($text:expr, $($format:tt)*) => {{
+        use std::fmt::Write;
+        let _ = write!($text, $($format)*);
+    }};
+}
+use append;
+
+/// A number that no other run or connection has.
+fn nonce() -> u64 {
+    let bytes = ring::rand::generate(&ring::rand::SystemRandom::new())
+        .expect("the system gives random bytes");
+    u64::from_le_bytes(bytes.expose())
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("another connection panicked")
+}
+
+/// Drawn only when standard error is a terminal, and cleared when dropped.
+fn progress_bar(doing: &str, length: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{prefix} {bar:30} {percent:>3}% {msg}")
+        .expect("a valid template");
+    ProgressBar::new(length)
+        .with_style(style)
+        .with_prefix(doing.to_owned())
+        .with_finish(ProgressFinish::AndClear)
+}
+
+fn number_within(least: f64, most: f64) -> impl Fn(&str) -> Result<f64, String> + Clone {
+    move |text| {
+        let number = text.parse().ok().filter(|number| (least..=most).contains(number));
+        number.ok_or_else(|| format!("it must be a number from {least} to {most}"))
+    }
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    let text =
+        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+fn write_text(path: &Path, text: &str) -> Result<()> {
+    std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+}

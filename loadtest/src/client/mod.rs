@@ -1,0 +1,164 @@
+//! A small DynamoDB client: one connection, one request at a time, and buffers that are reused.
+
+mod endpoint;
+mod failure;
+mod reply;
+mod sign;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tokio::io::AsyncWriteExt;
+
+pub use endpoint::Endpoint;
+pub use failure::{Cause, Failure};
+pub use sign::Credentials;
+
+use crate::append;
+
+/// How long setting up and reading back go on trying while the server is unavailable.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The server under test, and how to speak to it.
+pub struct Target {
+    /// Connections take these in turn. All must lead to the same database.
+    pub endpoints: Vec<Endpoint>,
+    pub credentials: Credentials,
+    pub tokens: bool,
+    pub timeout: Duration,
+}
+
+pub struct Client {
+    target: Arc<Target>,
+    endpoint: usize,
+    stream: Option<Box<dyn endpoint::Stream>>,
+    signer: sign::Signer,
+    /// Never seeded by the user: a token that repeats from run to run would skip its transaction.
+    random: fastrand::Rng,
+    invocation: u128,
+    sent: String,
+    received: Vec<u8>,
+    body: Range<usize>,
+}
+
+impl Client {
+    pub fn new(target: &Arc<Target>, number: usize) -> Self {
+        let endpoint = number % target.endpoints.len();
+        Self {
+            target: target.clone(),
+            endpoint,
+            stream: None,
+            signer: sign::Signer::new(&target.credentials, "", 0),
+            random: fastrand::Rng::with_seed(crate::nonce()),
+            invocation: 0,
+            sent: String::new(),
+            received: Vec::new(),
+            body: 0..0,
+        }
+    }
+
+    pub async fn connect(&mut self) -> Result<(), Failure> {
+        if self.stream.is_none() {
+            let endpoint = &self.target.endpoints[self.endpoint];
+            let connected = tokio::time::timeout(self.target.timeout, endpoint.connect()).await;
+            self.stream =
+                Some(connected.unwrap_or_else(|late| Err(late.into())).map_err(|error| {
+                    Failure::new(
+                        Cause::Unreachable,
+                        format_args!("cannot connect to {}: {error}", endpoint.authority),
+                    )
+                })?);
+        }
+        Ok(())
+    }
+
+    /// Starts a new call. As in the SDKs, the attempts that follow share one invocation id.
+    pub fn begin(&mut self) {
+        self.invocation = self.random.u128(..);
+    }
+
+    /// Adds a fresh ClientRequestToken to a JSON object, unless tokens are off. Says whether it did.
+    pub fn add_token(&mut self, body: &mut String) -> bool {
+        if self.target.tokens {
+            body.pop();
+            append!(body, r#","ClientRequestToken":"{}"}}"#, Uuid(self.random.u128(..)));
+        }
+        self.target.tokens
+    }
+
+    /// Makes one attempt. After a success, [`Self::reply`] has the answer.
+    pub async fn send(&mut self, operation: &str, body: &str) -> Result<(), Failure> {
+        self.connect().await?;
+        self.write_request(operation, body);
+        // A connection goes back only after a whole reply, so a late one is never taken for the next.
+        let mut stream = self.stream.take().expect("just connected");
+        let exchange = async {
+            stream.write_all(self.sent.as_bytes()).await?;
+            stream.flush().await?;
+            reply::read(&mut stream, &mut self.received).await
+        };
+        let reply = tokio::time::timeout(self.target.timeout, exchange)
+            .await
+            .map_err(|_| {
+                Failure::new(Cause::Timeout, format_args!("no answer in {:?}", self.target.timeout))
+            })?
+            .map_err(|error| Failure::new(Cause::Disconnected, error))?;
+        self.stream = reply.keep_alive.then_some(stream);
+        self.body = reply.body;
+        if reply.status == 200 {
+            Ok(())
+        } else {
+            Err(Failure::from_reply(reply.status, self.reply()))
+        }
+    }
+
+    pub fn reply(&self) -> &[u8] {
+        &self.received[self.body.clone()]
+    }
+
+    /// Sends a request that is safe to repeat until it has a final answer.
+    pub async fn insist(&mut self, operation: &str, body: &str) -> Result<Value, Failure> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            self.begin();
+            match self.send(operation, body).await {
+                Ok(()) => {
+                    return serde_json::from_slice(self.reply())
+                        .map_err(|e| Failure::new(Cause::Incomplete, e));
+                }
+                Err(failure) if !failure.cause.may_pass() || Instant::now() > deadline => {
+                    return Err(failure);
+                }
+                Err(_) => tokio::time::sleep(Duration::from_millis(self.random.u64(50..250))).await,
+            }
+        }
+    }
+
+    fn write_request(&mut self, operation: &str, body: &str) {
+        let second = jiff::Timestamp::now().as_second();
+        if !self.signer.is_for(second) {
+            let host = &self.target.endpoints[self.endpoint].authority;
+            self.signer = sign::Signer::new(&self.target.credentials, host, second);
+        }
+        self.sent.clear();
+        self.sent.push_str("POST / HTTP/1.1\r\n");
+        self.signer.write_headers(&mut self.sent, operation, body);
+        if self.target.tokens {
+            append!(self.sent, "amz-sdk-invocation-id: {}\r\n", Uuid(self.invocation));
+        }
+        append!(self.sent, "content-length: {}\r\n\r\n{body}", body.len());
+    }
+}
+
+/// Random bits, laid out as the SDKs lay out their tokens.
+struct Uuid(u128);
+
+impl std::fmt::Display for Uuid {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (high, low) = ((self.0 >> 64) as u64, self.0 as u64);
+        write!(f, "{:08x}-{:04x}-4{:03x}-", high >> 32, high as u16, (high >> 16) & 0xfff)?;
+        write!(f, "{:04x}-{:012x}", 0x8000 | low >> 50, low & 0xffff_ffff_ffff)
+    }
+}

@@ -1,0 +1,74 @@
+//! Decides when each call starts.
+//!
+//! In a closed loop a connection starts its next call when the last has ended. At a fixed rate,
+//! calls fall due on a schedule whatever the server does, and latency counts from the time due, so
+//! a stall shows in every call that it held up.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use tokio::sync::Semaphore;
+
+pub struct Pace {
+    pub start: Instant,
+    pub end: Instant,
+    schedule: Option<Schedule>,
+}
+
+struct Schedule {
+    rate: f64,
+    burst: u64,
+    due: Semaphore,
+    released: AtomicU64,
+    taken: AtomicU64,
+}
+
+impl Schedule {
+    fn offset(&self, call: u64) -> Duration {
+        Duration::from_secs_f64((call - call % self.burst) as f64 / self.rate)
+    }
+}
+
+impl Pace {
+    pub fn start(length: Duration, rate: Option<f64>, burst: u32) -> Arc<Self> {
+        let start = Instant::now();
+        let (due, released, taken) = (Semaphore::new(0), AtomicU64::new(0), AtomicU64::new(0));
+        let schedule =
+            rate.map(|rate| Schedule { rate, burst: burst.into(), due, released, taken });
+        let pace = Arc::new(Self { start, end: start + length, schedule });
+        // Tokio's timers round up to a millisecond, which would be charged to the server as latency.
+        let releaser = pace.clone();
+        std::thread::spawn(move || releaser.release());
+        pace
+    }
+
+    fn release(&self) {
+        let Some(schedule) = &self.schedule else { return };
+        loop {
+            let due = self.start + schedule.offset(schedule.released.load(Relaxed));
+            std::thread::sleep(due.min(self.end).saturating_duration_since(Instant::now()));
+            if due >= self.end {
+                return schedule.due.close();
+            }
+            schedule.released.fetch_add(schedule.burst, Relaxed);
+            schedule.due.add_permits(schedule.burst as usize);
+        }
+    }
+
+    /// Waits for the next call, and returns when it was meant to start. `None` ends the run.
+    pub async fn next(&self) -> Option<Instant> {
+        let Some(schedule) = &self.schedule else {
+            return Some(Instant::now()).filter(|&now| now < self.end);
+        };
+        schedule.due.acquire().await.ok()?.forget();
+        Some(self.start + schedule.offset(schedule.taken.fetch_add(1, Relaxed)))
+    }
+
+    /// How many calls fell due and found no free connection before the end.
+    pub fn not_started(&self) -> u64 {
+        self.schedule
+            .as_ref()
+            .map_or(0, |schedule| schedule.released.load(Relaxed) - schedule.taken.load(Relaxed))
+    }
+}
