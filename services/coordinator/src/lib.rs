@@ -1,1 +1,118 @@
-//! Sextant's transaction coordinator.
+//! The coordinator: it gives a transaction its timestamp and takes it through two phases.
+//!
+//! It keeps nothing on disk. Whether an attempt commits is decided by one write to the ledger, so a
+//! coordinator may die at any step: the partitions that hold its marks ask the ledger, and the
+//! ledger asks another coordinator to finish what had been committed.
+
+mod attempt;
+mod completion;
+mod read;
+mod write;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use sextant_calls::{Caller, Endpoint, Incoming, ReplyTo, Setup};
+use sextant_protocol::{
+    CoordinatorRequest, Event, Halt, Now, Outbox, Refusal, Reply, Request, Service, Timestamp,
+};
+
+use crate::completion::Completions;
+
+/// More transactions than this at once are refused.
+const MAX_TRANSACTIONS: usize = 8192;
+
+pub struct Coordinator {
+    endpoint: Endpoint,
+    context: Rc<Context>,
+}
+
+/// What the tasks of all transactions share.
+struct Context {
+    caller: Caller,
+    /// The attempts that this coordinator answers for when a partition asks.
+    attempts: RefCell<BTreeSet<Timestamp>>,
+    completions: Completions,
+    tasks: Cell<usize>,
+}
+
+impl Context {
+    /// Runs a task that must end before the coordinator has drained.
+    fn spawn(self: &Rc<Self>, task: impl AsyncFnOnce(&Rc<Context>) + 'static) {
+        let context = Rc::clone(self);
+        self.tasks.set(self.tasks.get() + 1);
+        self.caller.spawn(async move {
+            task(&context).await;
+            context.tasks.set(context.tasks.get() - 1);
+        });
+    }
+}
+
+impl Coordinator {
+    pub fn new(setup: Setup, now: Now) -> Coordinator {
+        let endpoint = Endpoint::new(setup, now);
+        let context = Rc::new(Context {
+            caller: endpoint.caller().clone(),
+            attempts: RefCell::default(),
+            completions: Completions::default(),
+            tasks: Cell::new(0),
+        });
+        Coordinator { endpoint, context }
+    }
+
+    fn serve(&self, request: CoordinatorRequest, to: ReplyTo, deadline: Duration) {
+        let Context { caller, attempts, tasks, .. } = &*self.context;
+        match request {
+            CoordinatorRequest::Inquire(attempt) => {
+                caller.reply(to, Ok(Reply::Flag(attempts.borrow().contains(&attempt))));
+            }
+            _ if self.endpoint.is_draining() => caller.reply(to, Err(Refusal::Elsewhere)),
+            _ if tasks.get() >= MAX_TRANSACTIONS => caller.reply(to, Err(Refusal::Overloaded)),
+            CoordinatorRequest::Write { ticket, issued, actions } => {
+                self.context.spawn(async move |context| {
+                    let reply = write::run(context, ticket, issued, actions, deadline).await;
+                    context.caller.reply(to, Ok(reply.unwrap_or_else(Reply::Failed)));
+                });
+            }
+            CoordinatorRequest::Read { actions } => self.context.spawn(async move |context| {
+                let reply = read::run(context, actions, deadline).await;
+                context.caller.reply(to, Ok(reply.map_or_else(Reply::Failed, Reply::Transaction)));
+            }),
+            CoordinatorRequest::Resume { key, winner, keys } => {
+                self.context.spawn(async move |context| {
+                    completion::resume(context, key, winner, &keys).await;
+                    context.caller.reply(to, Ok(Reply::Done));
+                });
+            }
+        }
+    }
+}
+
+impl Service for Coordinator {
+    fn handle(&mut self, now: Now, event: Event) -> Result<(), Halt> {
+        if let Some(Incoming::Request { request, reply_to, deadline }) =
+            self.endpoint.handle(now, event)
+        {
+            match request {
+                Request::Coordinator(request) => self.serve(request, reply_to, deadline),
+                _ => self.context.caller.reply(reply_to, Err(Refusal::Elsewhere)),
+            }
+        }
+        Ok(())
+    }
+
+    fn turn(&mut self, now: Now, outbox: &mut Outbox) -> Result<(), Halt> {
+        self.endpoint.turn(now, outbox);
+        Ok(())
+    }
+
+    fn wake_at(&self) -> Duration {
+        self.endpoint.wake_at()
+    }
+
+    fn is_drained(&self) -> bool {
+        self.context.tasks.get() == 0
+    }
+}

@@ -1,9 +1,14 @@
 //! One step on one item, and what came of it. Plain operations, batches and transactions are all
 //! lists of these.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use sextant_expression::{Condition, Update};
 use sextant_item::{Item, ItemKey, PackedItem};
+
+/// Shared, because a sender keeps them in case it has to send them again.
+pub type Actions = Vec<Arc<Action>>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Action {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use sextant_item::ItemKey;
 
-use crate::Timestamp;
+use crate::{Timestamp, Transaction};
 
 /// A ledger record's key: a digest of the caller's access key and the ClientRequestToken, or else
 /// the request id. The digest is cryptographic, so one caller cannot hit another's record.
@@ -34,10 +34,18 @@ pub struct Ticket {
     pub meaning: Meaning,
 }
 
+impl Ticket {
+    /// How this request ends when another attempt, which meant `winner`, has its token.
+    pub fn replay(&self, winner: Meaning) -> Transaction {
+        if winner == self.meaning { Transaction::Replayed } else { Transaction::Mismatch }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Verdict {
-    /// `keys` are the marked items, kept until each has acknowledged the commit.
-    Commit { request: RequestId, meaning: Meaning, keys: Vec<ItemKey> },
+    /// `issued` is when the router took the request. `keys` are the marked items, kept until each
+    /// has acknowledged the commit.
+    Commit { request: RequestId, meaning: Meaning, issued: Timestamp, keys: Vec<ItemKey> },
     /// By recovery. The request may still commit in a later attempt.
     Abort,
     /// The client will be told, so no attempt of this request may ever commit.
@@ -50,4 +58,7 @@ pub enum Decision {
     Won { winner: Timestamp, meaning: Meaning },
     /// No attempt at or below `fence` can commit. `cancelled` speaks of the verdict's request.
     Open { fence: Timestamp, cancelled: bool },
+    /// The request was issued at or below the ledger's floor, so it may be a late copy of one whose
+    /// record is gone. Only a router that is still waiting may issue it again.
+    Forgotten { floor: Timestamp },
 }

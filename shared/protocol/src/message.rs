@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sextant_item::{ItemKey, Table, TableId};
 
 use crate::{
-    Action, ActionResult, CatalogReply, CatalogRequest, Decision, Failure, LedgerKey, Page,
+    ActionResult, Actions, CatalogReply, CatalogRequest, Decision, Failure, LedgerKey, Page,
     PageRequest, PartitionId, Ticket, Timestamp, Transaction, Usage, Verdict,
 };
 
@@ -48,11 +48,11 @@ pub enum Request {
 pub enum PartitionRequest {
     /// Runs actions whole, with no second phase. Answered by [`Reply::Results`], or for a write
     /// transaction by [`Reply::Transaction`] or [`Reply::TooOld`].
-    Local { kind: LocalKind, actions: Vec<Action> },
+    Local { kind: LocalKind, actions: Actions },
     /// Answered by [`Reply::Results`] or [`Reply::TooOld`]. It left a mark if all are done.
-    Prepare { timestamp: Timestamp, ledger: LedgerKey, actions: Vec<Action> },
+    Prepare { timestamp: Timestamp, ledger: LedgerKey, actions: Actions },
     /// Answered by [`Reply::Held`], [`Reply::TooOld`], or [`Reply::Results`] with a conflict.
-    Hold { timestamp: Timestamp, actions: Vec<Action> },
+    Hold { timestamp: Timestamp, actions: Actions },
     /// Answered by [`Reply::Flag`]: whether that very hold was still there.
     Release { timestamp: Timestamp, hold: HoldName },
     /// Ends an attempt's mark, hold or wait. Answered by [`Reply::Done`].
@@ -80,8 +80,8 @@ pub enum LocalKind {
     Plain,
     EventualRead,
     ReadTransaction,
-    /// The ledger record is in the same partition. `attempt` is what the record's fence judges.
-    WriteTransaction { ticket: Ticket, attempt: Timestamp },
+    /// The ledger record is in the same partition. `issued` also serves as the attempt's name.
+    WriteTransaction { ticket: Ticket, issued: Timestamp },
 }
 
 /// Tells a hold from a repeat of it.
@@ -93,9 +93,10 @@ pub struct HoldName {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum CoordinatorRequest {
-    /// Answered by [`Reply::Transaction`] or [`Reply::Failed`], as is `Read`.
-    Write { ticket: Ticket, actions: Vec<Action> },
-    Read { actions: Vec<Action> },
+    /// Answered by [`Reply::Transaction`] or [`Reply::Failed`], as is `Read`, or by
+    /// [`Reply::TooOld`] if the ledger may have forgotten requests as old as `issued`.
+    Write { ticket: Ticket, issued: Timestamp, actions: Actions },
+    Read { actions: Actions },
     /// Answered by [`Reply::Flag`]: whether the coordinator is still running that attempt.
     Inquire(Timestamp),
     /// From the ledger: finish this committed transaction. Answered by [`Reply::Done`].

@@ -1,0 +1,150 @@
+//! One try of a transaction at one timestamp: asking its partitions, and telling them the end.
+
+use std::rc::Rc;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use futures::future::{join_all, try_join_all};
+use prometheus::{IntCounter, register_int_counter};
+use sextant_calls::{Caller, Part, failure};
+use sextant_protocol::{
+    ActionResult, Failure, LedgerKey, OnConflict, PartitionId, PartitionRequest, Refusal, Reply,
+    Timestamp,
+};
+
+use crate::Context;
+
+/// A restart lands this far ahead at first, so that it is not too old again by the time it arrives.
+const FIRST_MARGIN_MICROS: u64 = 1_000;
+const MAX_MARGIN_MICROS: u64 = 1_000_000;
+
+static RESTARTS: LazyLock<IntCounter> = LazyLock::new(|| {
+    register_int_counter!("sextant_restarts_total", "Attempts that were begun again, unseen")
+        .expect("the name is unique")
+});
+
+/// Gives the attempts of one transaction their timestamps.
+pub(crate) struct Attempts {
+    above: Timestamp,
+    margin_micros: u64,
+}
+
+impl Attempts {
+    pub fn above(above: Timestamp) -> Attempts {
+        Attempts { above, margin_micros: 0 }
+    }
+
+    pub fn begin(&mut self, context: &Rc<Context>, parts: &[Part]) -> Attempt {
+        let caller = &context.caller;
+        let micros = caller.clock_micros().max(self.above.micros) + self.margin_micros;
+        self.above = caller.timestamp(micros, self.above);
+        context.attempts.borrow_mut().insert(self.above);
+        let partitions = parts.iter().map(|part| part.partition).collect();
+        Attempt { context: Rc::clone(context), timestamp: self.above, partitions }
+    }
+
+    pub fn restart(&mut self, above: Timestamp) {
+        RESTARTS.inc();
+        self.above = self.above.max(above);
+        self.margin_micros = (2 * self.margin_micros).clamp(FIRST_MARGIN_MICROS, MAX_MARGIN_MICROS);
+    }
+}
+
+/// Dropping it disowns the attempt, which leaves its marks to recovery. That is always safe.
+pub(crate) struct Attempt {
+    context: Rc<Context>,
+    pub timestamp: Timestamp,
+    partitions: Vec<PartitionId>,
+}
+
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        self.context.attempts.borrow_mut().remove(&self.timestamp);
+    }
+}
+
+/// Why an attempt ended before all its votes were in.
+pub(crate) enum Setback {
+    TooOld { above: Timestamp, partition: PartitionId },
+    /// The partition's leader was lost, and a new attempt may find another.
+    Lost(PartitionId),
+    Failed(Failure),
+}
+
+impl Attempt {
+    /// Sends each part's request at once. `vote` picks out the replies that count as one.
+    pub async fn canvass<Vote>(
+        &self,
+        parts: &[Part],
+        request: impl Fn(&Part) -> PartitionRequest,
+        vote: impl Fn(Reply) -> Option<Vote>,
+        deadline: Duration,
+    ) -> Result<Vec<Vote>, Setback> {
+        let (caller, request, vote) = (&self.context.caller, &request, &vote);
+        try_join_all(parts.iter().map(|part| async move {
+            let partition = part.partition;
+            match caller.call_leader(partition, &request(part), deadline).await {
+                Ok(Reply::TooOld(above)) => Err(Setback::TooOld { above, partition }),
+                Err(Refusal::Lost) => Err(Setback::Lost(partition)),
+                reply @ (Ok(Reply::Failed(_)) | Err(_)) => {
+                    Err(Setback::Failed(failure(caller, partition, reply)))
+                }
+                Ok(reply) => vote(reply).ok_or(Setback::Failed(Failure::Unknown)),
+            }
+        }))
+        .await
+    }
+
+    pub async fn abort(self, deadline: Duration) {
+        self.finish(None, deadline).await;
+    }
+
+    /// Only for the winner of the record `key`.
+    pub async fn commit(self, key: LedgerKey, deadline: Duration) {
+        self.finish(Some(key), deadline).await;
+    }
+
+    /// Tells the partitions in the background. Where conflicts cancel, it also waits for them, so
+    /// that a client never meets the marks of its own last transaction.
+    async fn finish(self, won: Option<LedgerKey>, deadline: Duration) {
+        let context = Rc::clone(&self.context);
+        let (told, all_told) = futures::channel::oneshot::channel::<()>();
+        context.spawn(async move |context| {
+            let partitions = self.partitions.iter().copied();
+            if tell(&context.caller, partitions, self.timestamp, won.is_some()).await
+                && let Some(key) = won
+            {
+                context.complete(key, self.timestamp);
+            }
+            drop((told, self));
+        });
+        if context.caller.policy().on_conflict == OnConflict::Cancel {
+            let time_left = deadline.saturating_sub(context.caller.now());
+            futures::future::select(all_told, std::pin::pin!(context.caller.sleep(time_left))).await;
+        }
+    }
+}
+
+/// Sends an attempt's outcome, and says whether every partition acknowledged it.
+pub(crate) async fn tell(
+    caller: &Caller,
+    partitions: impl Iterator<Item = PartitionId>,
+    timestamp: Timestamp,
+    commit: bool,
+) -> bool {
+    let (request, deadline) = (PartitionRequest::Finish { timestamp, commit }, caller.deadline());
+    let replies = join_all(partitions.map(|id| caller.insist(id, &request, deadline))).await;
+    replies.iter().all(|reply| matches!(reply, Ok(Reply::Done)))
+}
+
+/// The reasons for a transaction that was still too old for `partition` when its time ran out.
+pub(crate) fn out_of_time(parts: &[Part], partition: PartitionId) -> Vec<ActionResult> {
+    let reasons = parts.iter().map(|part| {
+        let reason = match part.partition == partition {
+            true => ActionResult::Conflict,
+            false => ActionResult::Done(Default::default()),
+        };
+        vec![reason; part.actions.len()]
+    });
+    Part::merge(parts, reasons)
+}

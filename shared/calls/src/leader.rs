@@ -1,0 +1,74 @@
+//! Calls to whichever node leads a partition, riding out elections.
+
+use std::time::Duration;
+
+use sextant_protocol::{Failure, PartitionId, PartitionRequest, Refusal, Reply, Request};
+
+use crate::Caller;
+
+/// How long a reply may take beyond its request's deadline.
+pub const GRACE: Duration = Duration::from_millis(250);
+
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+
+impl Caller {
+    /// Sends a request again only while it provably has not run.
+    pub async fn call_leader(
+        &self,
+        partition: PartitionId,
+        request: &PartitionRequest,
+        deadline: Duration,
+    ) -> Result<Reply, Refusal> {
+        loop {
+            let reply = self.try_leader(partition, request, deadline).await;
+            let refused = matches!(reply, Err(Refusal::Elsewhere | Refusal::Overloaded));
+            if !refused || !self.pause(deadline).await {
+                return reply;
+            }
+        }
+    }
+
+    /// Sends a request that is safe to repeat until it is answered. The refusal is `Lost` if any of
+    /// the tries may have run.
+    pub async fn insist(
+        &self,
+        partition: PartitionId,
+        request: &PartitionRequest,
+        deadline: Duration,
+    ) -> Result<Reply, Refusal> {
+        let mut reply = self.call_leader(partition, request, deadline).await;
+        while matches!(reply, Err(Refusal::Lost)) && self.pause(deadline).await {
+            reply = self.call_leader(partition, request, deadline).await.or(Err(Refusal::Lost));
+        }
+        reply
+    }
+
+    pub async fn try_leader(
+        &self,
+        partition: PartitionId,
+        request: &PartitionRequest,
+        deadline: Duration,
+    ) -> Result<Reply, Refusal> {
+        let leader = self.leader(partition).ok_or(Refusal::Elsewhere)?;
+        self.call(leader, Request::Partition(partition, request.clone()), deadline, GRACE).await
+    }
+
+    /// Waits before a retry, and says whether there is still time for one.
+    pub async fn pause(&self, deadline: Duration) -> bool {
+        if self.now() < deadline {
+            self.news(RETRY_PAUSE).await;
+        }
+        self.now() < deadline
+    }
+}
+
+/// What a client is told when `partition` did not give the reply that was asked for.
+pub fn failure(caller: &Caller, partition: PartitionId, reply: Result<Reply, Refusal>) -> Failure {
+    match reply {
+        Ok(Reply::Failed(failure)) => failure,
+        Err(Refusal::Overloaded) => Failure::Throttled,
+        Err(Refusal::Elsewhere) => Failure::NoQuorum(partition),
+        Err(Refusal::Lost) if caller.leader(partition).is_none() => Failure::NoQuorum(partition),
+        Err(Refusal::Lost) | Ok(_) => Failure::Unknown,
+    }
+}
