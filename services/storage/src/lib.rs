@@ -1,1 +1,220 @@
-//! Sextant's storage node: the rules of a partition.
+//! A storage node: the replicas of some partitions, and the rules of those that it leads.
+//!
+//! Only a leader evaluates anything. It reads its own view of a group, which includes what it has
+//! proposed, and stages puts and deletes. An answer is queued behind a *barrier* and leaves once a
+//! quorum holds all that the operation saw and wrote. All else that a leader knows is in memory and
+//! dies with its term; the next leader starts from the replicated records alone.
+
+mod catalog;
+mod leadership;
+mod metrics;
+mod partition;
+mod records;
+mod turn;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use sextant_calls::{Caller, Endpoint, Incoming, ReplyTo, Setup};
+use sextant_protocol::{
+    Event, Halt, Message, NodeId, NodeStatus, Now, Outbox, PartitionId, PartitionRequest, Refusal,
+    ReplicaStatus, Reply, Request, Service,
+};
+use sextant_replication::{Disk, Group, GroupId, MemberId, Notice, Output, Replicas, Settings};
+
+use crate::leadership::Leadership;
+
+/// How often leaders look at deadlines, old marks and background work.
+const CHORE_INTERVAL: Duration = Duration::from_millis(50);
+
+/// After its last handover a stopping node stays this long, to turn away requests that were already
+/// on their way. If it vanished instead, their senders could not know that they had not run.
+const LINGER: Duration = Duration::from_millis(200);
+
+type Result<T> = std::result::Result<T, Halt>;
+
+pub struct Storage {
+    endpoint: Endpoint,
+    caller: Caller,
+    replicas: Replicas,
+    output: Output,
+    leading: BTreeMap<PartitionId, Leadership>,
+    chores_due: Duration,
+    /// When this node last led a group that another could lead.
+    last_led: Duration,
+}
+
+impl Storage {
+    pub fn open(setup: Setup, settings: Settings, disk: Disk, now: Now) -> Result<Storage> {
+        let groups = (setup.layout.groups())
+            .filter(|(_, nodes)| nodes.contains(&setup.me))
+            .map(|(id, nodes)| Group {
+                id: GroupId(id.0),
+                members: nodes.iter().map(|node| MemberId(node.0)).collect(),
+            })
+            .collect();
+        let me = MemberId(setup.me.0);
+        let replicas = Replicas::open(me, groups, settings, disk, setup.seed, now.elapsed)?;
+        let endpoint = Endpoint::new(setup, now);
+        Ok(Storage {
+            caller: endpoint.caller().clone(),
+            endpoint,
+            replicas,
+            output: Output::default(),
+            leading: BTreeMap::new(),
+            chores_due: now.elapsed,
+            last_led: Duration::ZERO,
+        })
+    }
+
+    /// For tests that compare replicas.
+    pub fn replicas(&self) -> &Replicas {
+        &self.replicas
+    }
+
+    pub fn status(&self) -> NodeStatus {
+        let replicas = self.replicas.status().into_iter().map(|replica| {
+            let partition = PartitionId(replica.group.0);
+            let leadership = self.leading.get(&partition);
+            let (marks, unfinished_transactions) = leadership.map_or((0, 0), Leadership::backlog);
+            ReplicaStatus {
+                partition,
+                term: replica.term,
+                leads: leadership.is_some_and(Leadership::is_serving),
+                committed: replica.committed,
+                applied: replica.applied,
+                receiving_snapshot: replica.receiving_snapshot,
+                marks,
+                unfinished_transactions,
+            }
+        });
+        let clock_offset_micros = self.caller.clock_offset_micros();
+        NodeStatus { clock_offset_micros, replicas: replicas.collect() }
+    }
+
+    fn serve(&mut self, request: Request, to: ReplyTo, deadline: Duration) -> Result<()> {
+        let reply = match request {
+            Request::Status => Some(Reply::Status(self.status())),
+            Request::Coordinator(_) => None,
+            Request::Partition(id, PartitionRequest::AnyReplica(request)) => {
+                match (self.replicas.applied(GroupId(id.0)), *request) {
+                    (None, _) => None,
+                    (Some(view), PartitionRequest::Catalog(get)) => catalog::stale_get(&view, get)?,
+                    (Some(view), read) => partition::stale_read(&view, read)?,
+                }
+            }
+            Request::Partition(id, request) => match self.leading.get_mut(&id) {
+                Some(leadership) => {
+                    return leadership.serve(&mut self.replicas, request, to, deadline);
+                }
+                None => None,
+            },
+        };
+        self.caller.reply(to, reply.ok_or(Refusal::Elsewhere));
+        Ok(())
+    }
+
+    fn notice(&mut self, notice: Notice) -> Result<()> {
+        match notice {
+            Notice::Leading { group, term } => {
+                if let Some(new) = Leadership::begin(&mut self.replicas, &self.caller, group, term)?
+                    && let Some(old) = self.leading.insert(PartitionId(group.0), new)
+                {
+                    old.end();
+                }
+            }
+            Notice::Deposed { group } => {
+                if let Some(leadership) = self.leading.remove(&PartitionId(group.0)) {
+                    leadership.end();
+                }
+            }
+            Notice::Settled { group, round } => {
+                if let Some(leadership) = self.leading.get_mut(&PartitionId(group.0)) {
+                    leadership.settle(round);
+                }
+            }
+            Notice::HandOverWanted { group } => {
+                if let Some(leadership) = self.leading.get_mut(&PartitionId(group.0)) {
+                    leadership.wind_down();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn leads_a_shared_group(&self) -> bool {
+        self.leading.keys().any(|&id| self.caller.layout().replicas(id).len() > 1)
+    }
+}
+
+impl Service for Storage {
+    fn handle(&mut self, now: Now, event: Event) -> Result<()> {
+        match self.endpoint.handle(now, event) {
+            Some(Incoming::Request { request, reply_to, deadline }) => {
+                self.serve(request, reply_to, deadline)?;
+            }
+            Some(Incoming::Replication(from, packet)) => {
+                self.replicas.receive(MemberId(from.0), packet)?;
+            }
+            Some(Incoming::Up(peer)) => self.replicas.link_up(MemberId(peer.0)),
+            Some(Incoming::Down(peer)) => {
+                self.replicas.link_down(MemberId(peer.0));
+                for leadership in self.leading.values_mut() {
+                    leadership.forsake(&mut self.replicas, peer)?;
+                }
+            }
+            Some(Incoming::Drain) => self.replicas.drain(),
+            Some(Incoming::Client(_)) | None => {}
+        }
+        Ok(())
+    }
+
+    fn turn(&mut self, now: Now, outbox: &mut Outbox) -> Result<()> {
+        self.endpoint.turn(now, outbox);
+        let chores = now.elapsed >= self.chores_due;
+        if chores {
+            self.chores_due = now.elapsed + CHORE_INTERVAL;
+            let oldest = self.leading.values().filter_map(Leadership::oldest_mark).min();
+            metrics::OLDEST_MARK.set(oldest.map_or(0.0, |at| (now.elapsed - at).as_secs_f64()));
+        }
+        for leadership in self.leading.values_mut() {
+            leadership.work(&mut self.replicas, chores)?;
+        }
+
+        self.replicas.turn(now.elapsed, &mut self.output)?;
+        let packets = self.output.packets.drain(..);
+        outbox.extend(packets.map(|(to, packet)| (NodeId(to.0), Message::Replication(packet))));
+        for notice in std::mem::take(&mut self.output.notices) {
+            self.notice(notice)?;
+        }
+        for leadership in self.leading.values_mut() {
+            leadership.answer(&mut self.replicas);
+        }
+
+        if self.leads_a_shared_group() {
+            self.last_led = now.elapsed;
+        }
+        let serving = self.leading.iter().filter(|(_, leadership)| leadership.is_serving());
+        self.endpoint.announce(serving.map(|(&id, leadership)| (id, leadership.term())).collect());
+        self.endpoint.turn(now, outbox);
+        Ok(())
+    }
+
+    fn wake_at(&self) -> Duration {
+        let chores = if self.leading.is_empty() { Duration::MAX } else { self.chores_due };
+        self.endpoint.wake_at().min(self.replicas.wake_at()).min(chores)
+    }
+
+    fn needs_sync(&self) -> bool {
+        self.replicas.needs_sync()
+    }
+
+    fn sync(&mut self) -> Result<()> {
+        Ok(self.replicas.sync()?)
+    }
+
+    fn is_drained(&self) -> bool {
+        let lingered = self.last_led.is_zero() || self.caller.now() >= self.last_led + LINGER;
+        lingered && !self.leads_a_shared_group() && self.leading.values().all(Leadership::is_quiet)
+    }
+}

@@ -46,7 +46,7 @@ pub enum Request {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum PartitionRequest {
-    /// Runs actions whole, with no second phase. Answered by [`Reply::Results`], or for a write
+    /// Runs actions whole, with no second phase. Answered by [`Reply::Results`], or for a
     /// transaction by [`Reply::Transaction`] or [`Reply::TooOld`].
     Local { kind: LocalKind, actions: Actions },
     /// Answered by [`Reply::Results`] or [`Reply::TooOld`]. It left a mark if all are done.

@@ -1,0 +1,204 @@
+//! One term as the leader of one group, from its first request to its handover.
+
+use std::time::Duration;
+
+use sextant_calls::{Caller, ReplyTo};
+use sextant_protocol::{NodeId, PartitionId, PartitionRequest, Refusal};
+use sextant_replication::{GroupId, Replicas, Round};
+
+use crate::Result;
+use crate::catalog::Catalog;
+use crate::partition::Partition;
+use crate::turn::{Answers, Turn};
+
+/// With this many answers waiting for a quorum, requests are refused.
+const MAX_ANSWERS: usize = 32_768;
+
+/// A handover goes ahead after this long, even if that leaves some outcomes unknown.
+const WIND_DOWN_LIMIT: Duration = Duration::from_secs(2);
+
+pub(crate) struct Leadership {
+    group: GroupId,
+    term: u64,
+    caller: Caller,
+    role: Role,
+    answers: Answers,
+    settled: Round,
+    stage: Stage,
+}
+
+enum Role {
+    Catalog(Catalog),
+    Partition(Box<Partition>),
+}
+
+/// A handover must leave no request with an unknown outcome, so the leader goes quiet first.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Serving,
+    /// Some answers wait for other requests, as a blind write's does for an older transaction. Only
+    /// requests that would add to those are turned away.
+    WindingDown { until: Duration },
+    /// Every request is turned away, and the last answers wait for their quorum.
+    Closed { until: Duration },
+    HandedOver,
+}
+
+impl Leadership {
+    pub fn begin(
+        replicas: &mut Replicas,
+        caller: &Caller,
+        group: GroupId,
+        term: u64,
+    ) -> Result<Option<Leadership>> {
+        let Some(log) = replicas.leader(group, term) else { return Ok(None) };
+        let role = match PartitionId(group.0) {
+            PartitionId::CATALOG => Role::Catalog(Catalog::load(&log.view())?),
+            id => Role::Partition(Box::new(Partition::load(&log.view(), caller, id, term)?)),
+        };
+        Ok(Some(Leadership {
+            group,
+            term,
+            caller: caller.clone(),
+            role,
+            answers: Answers::new(),
+            settled: Round::default(),
+            stage: Stage::Serving,
+        }))
+    }
+
+    /// None once the term is over, although the notice of that has yet to come.
+    fn act<'a>(&'a mut self, replicas: &'a mut Replicas) -> Option<(&'a mut Role, Turn<'a>)> {
+        let log = replicas.leader(self.group, self.term)?;
+        Some((&mut self.role, Turn { log, caller: &self.caller, answers: &mut self.answers }))
+    }
+
+    pub fn serve(
+        &mut self,
+        replicas: &mut Replicas,
+        request: PartitionRequest,
+        to: ReplyTo,
+        deadline: Duration,
+    ) -> Result<()> {
+        let winding_down = self.stage != Stage::Serving;
+        let refusal = if !self.is_serving() {
+            Refusal::Elsewhere
+        } else if self.answers.len() >= MAX_ANSWERS {
+            Refusal::Overloaded
+        } else {
+            match (self.act(replicas), request) {
+                (Some((Role::Catalog(catalog), mut turn)), PartitionRequest::Catalog(request)) => {
+                    return catalog.serve(&mut turn, request, to, deadline, winding_down);
+                }
+                (Some((Role::Partition(partition), mut turn)), request) => {
+                    return partition.serve(&mut turn, request, to, deadline, winding_down);
+                }
+                _ => Refusal::Elsewhere,
+            }
+        };
+        self.caller.reply(to, Err(refusal));
+        Ok(())
+    }
+
+    /// The link to `peer` broke.
+    pub fn forsake(&mut self, replicas: &mut Replicas, peer: NodeId) -> Result<()> {
+        match self.act(replicas) {
+            Some((Role::Partition(partition), mut turn)) => partition.forsake(&mut turn, peer),
+            _ => Ok(()),
+        }
+    }
+
+    /// Stages what is left to stage before the batch is proposed.
+    pub fn work(&mut self, replicas: &mut Replicas, chores: bool) -> Result<()> {
+        let chores = chores && self.is_serving();
+        match self.act(replicas) {
+            Some((Role::Catalog(catalog), mut turn)) => catalog.work(&mut turn, chores),
+            Some((Role::Partition(partition), mut turn)) => partition.work(&mut turn, chores),
+            None => Ok(()),
+        }
+    }
+
+    pub fn settle(&mut self, round: Round) {
+        self.settled = round;
+        while let Some((_, to, reply)) = self.answers.pop_front_if(|answer| answer.0 <= round) {
+            self.caller.reply(to, Ok(reply));
+        }
+    }
+
+    /// Sends the answers that were waiting for more than a quorum, and moves a handover on.
+    pub fn answer(&mut self, replicas: &mut Replicas) {
+        if let Role::Partition(partition) = &mut self.role {
+            partition.answer_blind_writes(&self.caller, self.settled);
+        }
+        let now = self.caller.now();
+        if let Stage::WindingDown { until } = self.stage
+            && (now >= until || !self.role.owes_answers())
+        {
+            self.role.abandon(&self.caller);
+            self.stage = Stage::Closed { until };
+        }
+        if let Stage::Closed { until } = self.stage
+            && (now >= until || self.answers.is_empty())
+        {
+            replicas.hand_over(self.group);
+            self.stage = Stage::HandedOver;
+        }
+    }
+
+    pub fn wind_down(&mut self) {
+        if self.stage == Stage::Serving {
+            self.stage = Stage::WindingDown { until: self.caller.now() + WIND_DOWN_LIMIT };
+        }
+    }
+
+    pub fn end(mut self) {
+        self.role.abandon(&self.caller);
+        for (_, to, _) in self.answers {
+            self.caller.reply(to, Err(Refusal::Lost));
+        }
+    }
+
+    pub fn term(&self) -> u64 {
+        self.term
+    }
+
+    pub fn is_serving(&self) -> bool {
+        matches!(self.stage, Stage::Serving | Stage::WindingDown { .. })
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.answers.is_empty() && !self.role.owes_answers()
+    }
+
+    /// Marks, and committed transactions that are not complete.
+    pub fn backlog(&self) -> (u64, u64) {
+        match &self.role {
+            Role::Catalog(_) => (0, 0),
+            Role::Partition(partition) => partition.backlog(),
+        }
+    }
+
+    pub fn oldest_mark(&self) -> Option<Duration> {
+        match &self.role {
+            Role::Catalog(_) => None,
+            Role::Partition(partition) => partition.oldest_mark(),
+        }
+    }
+}
+
+impl Role {
+    /// Whether a request has run that could not safely be sent again, and is still unanswered.
+    fn owes_answers(&self) -> bool {
+        match self {
+            Role::Catalog(catalog) => catalog.owes_answers(),
+            Role::Partition(partition) => partition.owes_answers(),
+        }
+    }
+
+    fn abandon(&mut self, caller: &Caller) {
+        match self {
+            Role::Catalog(catalog) => catalog.abandon(caller),
+            Role::Partition(partition) => partition.abandon(caller),
+        }
+    }
+}

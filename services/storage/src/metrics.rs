@@ -1,0 +1,37 @@
+//! What a storage node counts. The simulation reads the same counters to see which paths it took.
+
+use std::sync::LazyLock;
+
+use prometheus::{
+    Gauge, Histogram, IntCounter, exponential_buckets, register_gauge, register_histogram,
+    register_int_counter,
+};
+
+const UNIQUE: &str = "the name is unique";
+
+macro_rules! counters {
+    ($($name:ident $id:literal $help:literal,)*) => {$(
+        pub(crate) static $name: LazyLock<IntCounter> =
+            LazyLock::new(|| register_int_counter!($id, $help).expect(UNIQUE));
+    )*};
+}
+
+counters! {
+    THOMAS_DISCARDS "sextant_thomas_discards_total" "Committed writes that a younger one replaced",
+    MAX_DELETE_REFUSALS "sextant_max_delete_refusals_total" "Attempts too old for an absent item",
+    RECOVERIES "sextant_recoveries_total" "Marks that were settled by asking the ledger",
+    RESUMPTIONS "sextant_resumptions_total" "Committed transactions handed to a coordinator again",
+    FENCED_COMMITS "sextant_fenced_commits_total" "Commits that the ledger refused as too old",
+    LEDGER_REMOVALS "sextant_ledger_removals_total" "Ledger records removed for their age",
+}
+
+pub(crate) static WAITING: LazyLock<Histogram> = LazyLock::new(|| {
+    let buckets = exponential_buckets(0.0005, 2.0, 15).expect("the buckets grow");
+    register_histogram!("sextant_wait_seconds", "Time that operations queued for items", buckets)
+        .expect(UNIQUE)
+});
+
+pub(crate) static OLDEST_MARK: LazyLock<Gauge> = LazyLock::new(|| {
+    register_gauge!("sextant_oldest_mark_seconds", "Age of the oldest mark on a led partition")
+        .expect(UNIQUE)
+});

@@ -1,0 +1,242 @@
+//! The ledger: the one place where a transaction's fate is decided, and where tokens are kept.
+//!
+//! A record goes once it has been unchanged for the retention time and its transaction is complete.
+//! That raises the *floor* to its fence, and a missing record reads as one whose fence is the floor,
+//! so an attempt that wakes after an hour cannot commit.
+//!
+//! Retention is measured by the ledger's *age*: time during which the partition had a leader. It is
+//! replicated, never runs ahead of real time, and owes nothing to anybody's wall clock.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use sextant_calls::Caller;
+use sextant_item::ItemKey;
+use sextant_protocol::{
+    CoordinatorRequest, Decision, LedgerKey, Meaning, Request, RequestId, Timestamp, Verdict,
+};
+use sextant_replication::View;
+
+use crate::records::{self, Space};
+use crate::turn::Turn;
+use crate::{Result, metrics};
+
+/// The cancelled requests that one token remembers. Only those past the retention time make room.
+const MAX_CANCELLED: usize = 1_024;
+
+/// The records that one round of chores looks at: a few, and more for each that was written, so
+/// that the sweep keeps up with any load.
+const SWEEP_BASE: usize = 64;
+const SWEEP_PER_WRITE: usize = 3;
+const SWEEP_MAX: usize = 8_192;
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    /// No attempt at or below it will ever commit, other than the winner.
+    fence: Timestamp,
+    changed_ms: u64,
+    fate: Fate,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Fate {
+    /// Each cancelled request, with the ledger's age at the time.
+    Open { cancelled: Vec<(RequestId, u64)> },
+    Won { winner: Timestamp, meaning: Meaning },
+}
+
+/// Kept apart from its record, because it usually lives for milliseconds and never reaches sled.
+#[derive(Serialize, Deserialize)]
+struct Unfinished {
+    key: LedgerKey,
+    winner: Timestamp,
+    keys: Vec<ItemKey>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct State {
+    floor: Timestamp,
+    age_ms: u64,
+}
+
+pub(super) struct Ledger {
+    state: State,
+    /// The age when this term began, and when that was.
+    epoch: (u64, Duration),
+    /// Each with the time at which a coordinator is asked to finish it.
+    unfinished: BTreeMap<LedgerKey, (Unfinished, Duration)>,
+    sweep: Sweep,
+}
+
+/// A pass over all records, a few at a time.
+struct Sweep {
+    /// No record can go before the ledger has this age. None if there are no records.
+    due_ms: Option<u64>,
+    cursor: Vec<u8>,
+    /// The oldest change among the records that this pass has kept or that were written during it.
+    oldest_ms: Option<u64>,
+    written: usize,
+}
+
+fn resume_after(caller: &Caller) -> Duration {
+    caller.now() + 2 * caller.policy().recovery_after
+}
+
+fn retention_ms(caller: &Caller) -> u64 {
+    caller.policy().ledger_retention.as_millis() as u64
+}
+
+impl Ledger {
+    pub fn load(view: &View<'_>, caller: &Caller) -> Result<Ledger> {
+        let state: State = records::read(view, &Space::LedgerState.key(&[]))?.unwrap_or_default();
+        let unfinished = Space::Unfinished.all::<Unfinished>(view)?.into_iter();
+        Ok(Ledger {
+            epoch: (state.age_ms, caller.now()),
+            state,
+            unfinished: unfinished.map(|open| (open.key, (open, resume_after(caller)))).collect(),
+            sweep: Sweep { due_ms: Some(0), cursor: Vec::new(), oldest_ms: None, written: 0 },
+        })
+    }
+
+    /// A new leader resumes from the stored age, which only makes records seem younger.
+    fn age_ms(&self, caller: &Caller) -> u64 {
+        self.epoch.0 + (caller.now() - self.epoch.1).as_millis() as u64
+    }
+
+    pub fn unfinished(&self) -> usize {
+        self.unfinished.len()
+    }
+
+    pub fn decide(
+        &mut self,
+        turn: &mut Turn<'_>,
+        key: LedgerKey,
+        timestamp: Timestamp,
+        verdict: Verdict,
+    ) -> Result<Decision> {
+        let (record_key, age_ms) = (Space::Ledger.key(&key.0), self.age_ms(turn.caller));
+        let floor = self.state.floor;
+        let mut record = records::read(&turn.log.view(), &record_key)?.unwrap_or(Record {
+            fence: floor,
+            changed_ms: age_ms,
+            fate: Fate::Open { cancelled: Vec::new() },
+        });
+        let fence = record.fence;
+        // Even a record with a winner raises its fence. It has just told this attempt to abort, and
+        // the floor must go on saying so when the record is gone.
+        record.fence = fence.max(timestamp);
+
+        let decision = match (&mut record.fate, verdict) {
+            (&mut Fate::Won { winner, meaning }, _) if timestamp <= fence => {
+                return Ok(Decision::Won { winner, meaning });
+            }
+            (&mut Fate::Won { winner, meaning }, _) => Decision::Won { winner, meaning },
+            (Fate::Open { cancelled }, Verdict::Commit { request, meaning, issued, keys }) => {
+                let cancelled = cancelled.iter().any(|&(id, _)| id == request);
+                if cancelled || timestamp <= fence {
+                    metrics::FENCED_COMMITS.inc();
+                    return Ok(Decision::Open { fence, cancelled });
+                } else if issued <= floor {
+                    return Ok(Decision::Forgotten { floor });
+                }
+                (record.fate, record.changed_ms) = (Fate::Won { winner: timestamp, meaning }, age_ms);
+                if !keys.is_empty() {
+                    let open = Unfinished { key, winner: timestamp, keys };
+                    records::write(&mut turn.log, Space::Unfinished.key(&key.0), &open);
+                    self.unfinished.insert(key, (open, resume_after(turn.caller)));
+                }
+                Decision::Won { winner: timestamp, meaning }
+            }
+            (Fate::Open { .. }, Verdict::Abort) => {
+                record.changed_ms = age_ms;
+                Decision::Open { fence: record.fence, cancelled: false }
+            }
+            (Fate::Open { cancelled }, Verdict::Cancel { request }) => {
+                record.changed_ms = age_ms;
+                let retention_ms = retention_ms(turn.caller);
+                cancelled.retain(|&(id, at_ms)| id != request && age_ms < at_ms + retention_ms);
+                let has_room = cancelled.len() < MAX_CANCELLED;
+                cancelled.extend(has_room.then_some((request, age_ms)));
+                Decision::Open { fence: record.fence, cancelled: has_room }
+            }
+        };
+        records::write(&mut turn.log, record_key, &record);
+        self.sweep.written += 1;
+        self.sweep.oldest_ms.get_or_insert(age_ms);
+        self.sweep.due_ms.get_or_insert(age_ms + retention_ms(turn.caller));
+        Ok(decision)
+    }
+
+    pub fn complete(&mut self, turn: &mut Turn<'_>, winners: &[(LedgerKey, Timestamp)]) {
+        for (key, winner) in winners {
+            if self.unfinished.get(key).is_some_and(|(open, _)| open.winner == *winner) {
+                self.unfinished.remove(key);
+                turn.log.delete(Space::Unfinished.key(&key.0));
+            }
+        }
+    }
+
+    pub fn chores(&mut self, turn: &mut Turn<'_>) -> Result<()> {
+        self.resume_unfinished(turn);
+        let (age_ms, floor) = (self.age_ms(turn.caller), self.state.floor);
+        let budget = SWEEP_BASE + SWEEP_PER_WRITE * std::mem::take(&mut self.sweep.written);
+        // An empty ledger need not age, which keeps an idle partition from writing.
+        let Some(due_ms) = self.sweep.due_ms else { return Ok(()) };
+        if age_ms >= due_ms {
+            self.sweep(turn, age_ms, budget.min(SWEEP_MAX))?;
+        }
+        if self.state.floor > floor || age_ms >= self.state.age_ms + retention_ms(turn.caller) / 60 {
+            self.state.age_ms = age_ms;
+            records::write(&mut turn.log, Space::LedgerState.key(&[]), &self.state);
+        }
+        Ok(())
+    }
+
+    fn resume_unfinished(&mut self, turn: &Turn<'_>) {
+        let caller = turn.caller;
+        for (open, due) in self.unfinished.values_mut().filter(|(_, due)| *due <= caller.now()) {
+            // A winner counts only once a quorum has it, however long that takes.
+            let stored = Space::Unfinished.key(&open.key.0);
+            if turn.log.is_unsettled(&stored, &[&stored[..], &[0]].concat()) {
+                continue;
+            }
+            let Some(coordinator) = caller.pick(caller.layout().coordinators()) else { return };
+            *due = resume_after(caller);
+            metrics::RESUMPTIONS.inc();
+            let (key, winner, keys) = (open.key, open.winner, open.keys.clone());
+            let request = Request::Coordinator(CoordinatorRequest::Resume { key, winner, keys });
+            let task = caller.clone();
+            caller.spawn(async move {
+                let _ = task.call(coordinator, request, task.deadline(), Duration::ZERO).await;
+            });
+        }
+    }
+
+    fn sweep(&mut self, turn: &mut Turn<'_>, age_ms: u64, budget: usize) -> Result<()> {
+        let retention_ms = retention_ms(turn.caller);
+        let (start, mut seen, mut expired) = (std::mem::take(&mut self.sweep.cursor), 0, Vec::new());
+        Space::Ledger.visit(&turn.log.view(), &start, |key, record: Record| {
+            if seen == budget {
+                self.sweep.cursor = key.to_vec();
+                return false;
+            }
+            seen += 1;
+            let complete = key.try_into().is_ok_and(|key| !self.unfinished.contains_key(&LedgerKey(key)));
+            if complete && age_ms >= record.changed_ms + retention_ms {
+                self.state.floor = self.state.floor.max(record.fence);
+                expired.push(Space::Ledger.key(key));
+            } else {
+                let oldest_ms = self.sweep.oldest_ms.get_or_insert(record.changed_ms);
+                *oldest_ms = record.changed_ms.min(*oldest_ms);
+            }
+            true
+        })?;
+        metrics::LEDGER_REMOVALS.inc_by(expired.len() as u64);
+        expired.into_iter().for_each(|key| turn.log.delete(key));
+        if self.sweep.cursor.is_empty() {
+            self.sweep.due_ms = self.sweep.oldest_ms.take().map(|oldest_ms| oldest_ms + retention_ms);
+        }
+        Ok(())
+    }
+}

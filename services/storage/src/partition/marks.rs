@@ -1,0 +1,181 @@
+//! Marks and holds, and rule 4: applying a write.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use sextant_calls::{Caller, GRACE};
+use sextant_item::{ItemKey, PackedItem};
+use sextant_protocol::{HoldName, LedgerKey, NodeId, OnConflict, Refusal, Timestamp};
+use sextant_replication::View;
+
+use super::Partition;
+use super::evaluate::Intent;
+use super::items::{self, Stored};
+use super::lanes::Access;
+use super::operation::Operation;
+use crate::records::{self, Space};
+use crate::turn::Turn;
+use crate::{Result, metrics};
+
+/// A prepared transaction's claim on its items in this partition.
+pub(super) struct Mark {
+    pub record: MarkRecord,
+    pub since: Duration,
+    /// When to ask what has become of the attempt.
+    pub inquiry_due: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct MarkRecord {
+    timestamp: Timestamp,
+    pub coordinator: NodeId,
+    pub ledger: LedgerKey,
+    items: Vec<Marked>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Marked {
+    key: ItemKey,
+    intent: Intent,
+    /// A younger write has been applied, so this one is discarded at commit.
+    superseded: bool,
+}
+
+/// A read transaction's claim. It lives in this leader's memory only.
+pub(super) struct Hold {
+    pub name: HoldName,
+    pub coordinator: NodeId,
+    pub expires: Duration,
+    keys: Vec<ItemKey>,
+}
+
+fn key(at: Timestamp) -> Bytes {
+    Space::Marks.key([at.micros, at.issuer, at.counter].map(u64::to_be_bytes).as_flattened())
+}
+
+impl Mark {
+    fn new(record: MarkRecord, caller: &Caller, arrived: Duration) -> Mark {
+        Mark { record, since: caller.now(), inquiry_due: arrived + caller.policy().recovery_after }
+    }
+
+    pub fn written_keys(&self) -> impl Iterator<Item = &ItemKey> {
+        let writes = self.record.items.iter().filter(|item| matches!(item.intent, Intent::Write(_)));
+        writes.map(|item| &item.key)
+    }
+}
+
+impl Partition {
+    /// Whether an inherited write was blind no longer matters: it counts as seen.
+    pub(super) fn inherit_marks(&mut self, view: &View<'_>, caller: &Caller) -> Result<()> {
+        for record in Space::Marks.all::<MarkRecord>(view)? {
+            for item in &record.items {
+                let access = match (&item.intent, self.on_conflict) {
+                    (Intent::Write(_), _) => Access::Write,
+                    (Intent::Keep, OnConflict::Wait) => Access::Read,
+                    (Intent::Keep, OnConflict::Cancel) => Access::SoleCheck,
+                };
+                self.lanes.claim(&item.key, record.timestamp, access);
+            }
+            self.marks.insert(record.timestamp, Mark::new(record, caller, caller.now()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn mark(
+        &mut self,
+        turn: &mut Turn<'_>,
+        operation: &Operation,
+        ledger: LedgerKey,
+        intents: Vec<Intent>,
+    ) {
+        let timestamp = operation.timestamp;
+        let items = operation.steps.iter().zip(intents).map(|(step, intent)| {
+            self.lanes.claim(step.key(), timestamp, step.access);
+            Marked { key: step.key().clone(), intent, superseded: step.superseded }
+        });
+        let coordinator = operation.to.node;
+        let record = MarkRecord { timestamp, coordinator, ledger, items: items.collect() };
+        records::write(&mut turn.log, key(timestamp), &record);
+        self.marks.insert(timestamp, Mark::new(record, turn.caller, operation.arrived));
+    }
+
+    pub(super) fn hold(&mut self, turn: &Turn<'_>, operation: &Operation) -> HoldName {
+        self.holds_given += 1;
+        let name = HoldName { term: self.term, serial: self.holds_given };
+        let keys = operation.steps.iter().map(|step| {
+            self.lanes.claim(step.key(), operation.timestamp, step.access);
+            step.key().clone()
+        });
+        let expires = operation.deadline.max(turn.caller.now()) + GRACE;
+        let hold = Hold { name, coordinator: operation.to.node, expires, keys: keys.collect() };
+        self.holds.insert(operation.timestamp, hold);
+        name
+    }
+
+    pub(super) fn drop_hold(&mut self, timestamp: Timestamp) {
+        for key in self.holds.remove(&timestamp).iter().flat_map(|hold| &hold.keys) {
+            self.lanes.leave(key, timestamp);
+        }
+    }
+
+    /// Ends whatever the attempt has here. If it has nothing, that was done before.
+    pub(super) fn finish(
+        &mut self,
+        turn: &mut Turn<'_>,
+        timestamp: Timestamp,
+        commit: bool,
+    ) -> Result<()> {
+        if let Some(waiter) = self.withdraw(timestamp) {
+            turn.refuse(waiter.to, Refusal::Lost);
+        }
+        self.drop_hold(timestamp);
+        self.thomas.retract_vote(turn.caller, timestamp);
+        if let Some(mark) = self.marks.remove(&timestamp) {
+            turn.log.delete(key(timestamp));
+            for Marked { key, intent, superseded } in mark.record.items {
+                self.lanes.leave(&key, timestamp);
+                let (true, Intent::Write(new)) = (commit, intent) else { continue };
+                self.thomas.seal(&key, timestamp);
+                if superseded {
+                    metrics::THOMAS_DISCARDS.inc();
+                } else {
+                    let old = items::read(&turn.log.view(), &key)?;
+                    self.apply(turn, &key, old, new, timestamp)?;
+                }
+            }
+        }
+        self.advance(turn)
+    }
+
+    /// Rule 4. Every write to an item, local or committed, comes through here.
+    pub(super) fn apply(
+        &mut self,
+        turn: &mut Turn<'_>,
+        item: &ItemKey,
+        old: Option<Stored>,
+        new: Option<PackedItem>,
+        timestamp: Timestamp,
+    ) -> Result<()> {
+        // Marks outlive their table. Committing one of those changes nothing.
+        if self.tables.get(item.table()).is_none() {
+            return Ok(());
+        }
+        self.supersede_older(turn, item, timestamp);
+        self.items.write(&mut turn.log, item, old.as_ref().map(|old| &old.item), new, timestamp);
+        Ok(())
+    }
+
+    /// The flags go into the same batch as the write that set them.
+    fn supersede_older(&mut self, turn: &mut Turn<'_>, item: &ItemKey, timestamp: Timestamp) {
+        let Some(lane) = self.lanes.get(item) else { return };
+        for (older, _) in lane.rivals(Access::Read).filter(|&(at, _)| at < timestamp) {
+            if let Some(Mark { record, .. }) = self.marks.get_mut(&older)
+                && let Some(marked) = record.items.iter_mut().find(|marked| marked.key == *item)
+                && !std::mem::replace(&mut marked.superseded, true)
+            {
+                records::write(&mut turn.log, key(older), record);
+            }
+        }
+    }
+}

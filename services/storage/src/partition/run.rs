@@ -1,0 +1,110 @@
+//! Running an operation whose turn has come: evaluate it once, then write, mark or hold.
+
+use sextant_protocol::{
+    ActionResult, Decision, Failure, LocalKind, Reply, Transaction, Verdict,
+};
+
+use super::Partition;
+use super::evaluate::{Intent, evaluate};
+use super::items::Stored;
+use super::lanes::Access;
+use super::operation::{Kind, Operation};
+use crate::Result;
+use crate::turn::Turn;
+
+impl Partition {
+    pub(super) fn run(
+        &mut self,
+        turn: &mut Turn<'_>,
+        operation: Operation,
+        stored: Vec<Option<Stored>>,
+    ) -> Result<()> {
+        let mut results = Vec::with_capacity(stored.len());
+        let mut intents = Vec::with_capacity(stored.len());
+        for (step, stored) in operation.steps.iter().zip(&stored) {
+            let id = step.key().table();
+            let Some(table) = self.tables.get(id) else {
+                turn.bounce(operation.to, Reply::Failed(Failure::StaleTable(id)));
+                return Ok(());
+            };
+            let (result, intent) = evaluate(table, &step.action, stored.as_ref().map(|s| &s.item))?;
+            results.push(result);
+            intents.push(intent);
+            if step.access != Access::Blind {
+                self.thomas.see(step.key());
+            }
+        }
+
+        let fine = results.iter().all(ActionResult::is_done);
+        let (takes_effect, reply) = match operation.kind {
+            Kind::Hold if fine => (true, Reply::Held { results, hold: self.hold(turn, &operation) }),
+            kind => self.conclude(turn, kind, results)?,
+        };
+        let unseen = takes_effect && operation.blind_keys().next().is_some();
+        if unseen && operation.is_blind_single() {
+            let stamp = self.items.stamp(stored[0].as_ref());
+            self.thomas.open(operation.steps[0].key(), operation.timestamp, stamp);
+        }
+        match operation.kind {
+            Kind::Prepare(ledger) if takes_effect => self.mark(turn, &operation, ledger, intents),
+            Kind::Local(_) if takes_effect => {
+                for ((step, old), intent) in operation.steps.iter().zip(stored).zip(intents) {
+                    if let Intent::Write(new) = intent {
+                        self.apply(turn, step.key(), old, new, operation.timestamp)?;
+                    }
+                }
+            }
+            _ => {}
+        }
+        if unseen {
+            self.thomas.defer(turn, &operation, reply);
+        } else {
+            turn.answer(operation.to, reply);
+        }
+        Ok(())
+    }
+
+    /// Whether an operation with these results takes effect, and what it is told. For a local write
+    /// transaction the ledger has the last word, in the same batch as the writes.
+    pub(super) fn conclude(
+        &mut self,
+        turn: &mut Turn<'_>,
+        kind: Kind,
+        results: Vec<ActionResult>,
+    ) -> Result<(bool, Reply)> {
+        let fine = results.iter().all(ActionResult::is_done);
+        let ending = match fine {
+            true => Transaction::Committed,
+            false => Transaction::Cancelled,
+        };
+        let (ticket, issued) = match kind {
+            Kind::Local(LocalKind::WriteTransaction { ticket, issued }) => (ticket, issued),
+            Kind::Local(LocalKind::ReadTransaction) => {
+                return Ok((fine, Reply::Transaction(ending(results))));
+            }
+            _ => return Ok((fine, Reply::Results(results))),
+        };
+        let (request, meaning) = (ticket.request, ticket.meaning);
+        let verdict = match fine {
+            true => Verdict::Commit { request, meaning, issued, keys: Vec::new() },
+            false => Verdict::Cancel { request },
+        };
+        // Each copy of the request is an attempt of its own, or a repeat would think that it won.
+        let attempt = turn.caller.timestamp(0, issued);
+        Ok(match self.ledger.decide(turn, ticket.key, attempt, verdict)? {
+            Decision::Won { winner, .. } if winner == attempt => {
+                (true, Reply::Transaction(ending(results)))
+            }
+            Decision::Won { meaning, .. } => (false, Reply::Transaction(ticket.replay(meaning))),
+            Decision::Open { cancelled: true, .. } if !fine => {
+                (false, Reply::Transaction(ending(results)))
+            }
+            Decision::Open { fence: above, cancelled: false } | Decision::Forgotten { floor: above }
+                if fine =>
+            {
+                (false, Reply::TooOld(above))
+            }
+            _ => (false, Reply::Failed(Failure::Unknown)),
+        })
+    }
+}

@@ -1,0 +1,94 @@
+//! The partition's own copy of each table's definition, and the removal of deleted tables' items.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use sextant_item::{KeyRange, Table, TableId, TableStatus};
+use sextant_protocol::Failure;
+use sextant_replication::View;
+
+use super::items::Items;
+use crate::Result;
+use crate::records::{self, Space};
+use crate::turn::Turn;
+
+/// What one round of chores may remove, so that requests are not held up for long.
+const PURGE_KEYS: usize = 1_000;
+
+pub(super) struct Tables {
+    by_id: BTreeMap<TableId, Table>,
+    /// Key spaces that are being emptied, each with what is left of it.
+    purges: BTreeMap<TableId, KeyRange>,
+}
+
+pub(super) fn stored(view: &View<'_>, id: TableId) -> Result<Option<Table>> {
+    records::read(view, &Space::Tables.key_of(id))
+}
+
+impl Tables {
+    pub fn load(view: &View<'_>) -> Result<Tables> {
+        let tables = Space::Tables.all::<Table>(view)?.into_iter();
+        let purges = Space::Purges.all::<TableId>(view)?.into_iter();
+        Ok(Tables {
+            by_id: tables.map(|table| (table.id, table)).collect(),
+            purges: purges.map(|id| (id, KeyRange::whole(id))).collect(),
+        })
+    }
+
+    pub fn get(&self, id: TableId) -> Option<&Table> {
+        self.by_id.get(&id)
+    }
+
+    /// The table, unless it has changed since a router read it at `version`.
+    pub fn current(&self, id: TableId, version: u64) -> std::result::Result<&Table, Failure> {
+        self.get(id).filter(|table| table.version <= version).ok_or(Failure::StaleTable(id))
+    }
+
+    /// Returns whether no backfill is left to do for the table here.
+    pub fn install(&mut self, turn: &mut Turn<'_>, items: &mut Items, new: Table) -> Result<bool> {
+        let (id, deleted) = (new.id, new.status == TableStatus::Deleting);
+        let outdated = match self.get(id) {
+            Some(known) => known.version >= new.version,
+            None => turn.log.view().get(&Space::Dropped.key_of(id))?.is_some(),
+        };
+        if !outdated {
+            let old = self.by_id.remove(&id);
+            let indexes = old.iter().flat_map(|old| &old.indexes).map(|index| index.id);
+            let gone = indexes.filter(|&id| deleted || !new.indexes.iter().any(|i| i.id == id));
+            for space in gone.chain(deleted.then_some(id)) {
+                records::write(&mut turn.log, Space::Purges.key_of(space), &space);
+                self.purges.insert(space, KeyRange::whole(space));
+                items.forget(space);
+            }
+            if deleted {
+                turn.log.delete(Space::Tables.key_of(id));
+                turn.log.put(Space::Dropped.key_of(id), Bytes::new());
+            } else {
+                records::write(&mut turn.log, Space::Tables.key_of(id), &new);
+                self.by_id.insert(id, new);
+            }
+        }
+        Ok(self.get(id).is_none_or(|table| !table.indexes.iter().any(|index| index.backfilling)))
+    }
+
+    pub fn purge(&mut self, turn: &mut Turn<'_>) -> Result<()> {
+        let mut budget = PURGE_KEYS;
+        while budget > 0
+            && !turn.log.is_congested()
+            && let Some(mut purge) = self.purges.first_entry()
+        {
+            let mut keys = Vec::new();
+            records::scan(&turn.log.view(), purge.get(), true, |key, _| {
+                keys.push(Bytes::copy_from_slice(key));
+                Ok(keys.len() < budget)
+            })?;
+            match keys.last() {
+                Some(last) if keys.len() == budget => purge.get_mut().start = last.clone(),
+                _ => turn.log.delete(Space::Purges.key_of(purge.remove_entry().0)),
+            }
+            budget = budget.saturating_sub(keys.len() + 1);
+            keys.into_iter().for_each(|key| turn.log.delete(key));
+        }
+        Ok(())
+    }
+}

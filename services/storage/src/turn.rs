@@ -1,0 +1,39 @@
+//! What a leader's rules act through.
+
+use std::collections::VecDeque;
+
+use sextant_calls::{Caller, ReplyTo};
+use sextant_protocol::{Refusal, Reply};
+use sextant_replication::{Leader, Round, Urgency};
+
+/// Answers in the order of the rounds that they wait for.
+pub(crate) type Answers = VecDeque<(Round, ReplyTo, Reply)>;
+
+pub(crate) struct Turn<'a> {
+    pub log: Leader<'a>,
+    pub caller: &'a Caller,
+    pub answers: &'a mut Answers,
+}
+
+impl Turn<'_> {
+    /// Rule 3: the answer leaves when a quorum holds all that has been seen and written so far,
+    /// and the leader has been confirmed since now.
+    pub fn answer(&mut self, to: ReplyTo, reply: Reply) {
+        self.answer_with(Urgency::Now, to, reply);
+    }
+
+    /// A lazy answer is one that no client waits for, so it may ride on the next batch.
+    pub fn answer_with(&mut self, urgency: Urgency, to: ReplyTo, reply: Reply) {
+        let round = self.log.barrier(urgency);
+        self.answers.push_back((round, to, reply));
+    }
+
+    /// For a reply that only makes its caller try again, and so needs no confirming.
+    pub fn bounce(&self, to: ReplyTo, reply: Reply) {
+        self.caller.reply(to, Ok(reply));
+    }
+
+    pub fn refuse(&self, to: ReplyTo, refusal: Refusal) {
+        self.caller.reply(to, Err(refusal));
+    }
+}
