@@ -3,7 +3,9 @@
 mod access;
 mod api;
 mod error;
+mod routing;
 
 pub use access::{Access, Grant};
 pub use api::{Api, ApiRequest};
 pub use error::{ApiError, ApiResult};
+pub use routing::Router;

@@ -1,6 +1,7 @@
 //! What one action makes of one item. Nothing is changed here.
 
 use serde::{Deserialize, Serialize};
+use sextant_expression::Update;
 use sextant_item::{Invalid, Item, MAX_ITEM_BYTES, PackedItem, Table};
 use sextant_protocol::{Action, ActionResult, Done, Effect};
 
@@ -33,13 +34,10 @@ pub(super) fn evaluate(
         Effect::Get | Effect::Check => Intent::Keep,
         Effect::Put(new) => Intent::Write(Some(new.clone())),
         Effect::Delete => Intent::Write(None),
-        Effect::Update { key, update } => {
-            let mut item = item.unwrap_or_else(|| key.clone());
-            match update.apply(&mut item).and_then(|()| checked(table, &item)) {
-                Ok(new) => Intent::Write(Some(new)),
-                Err(Invalid(reason)) => return Ok((ActionResult::Invalid(reason), Intent::Keep)),
-            }
-        }
+        Effect::Update { key, update } => match updated(table, key, update, item) {
+            Ok(new) => Intent::Write(Some(new)),
+            Err(Invalid(reason)) => return Ok((ActionResult::Invalid(reason), Intent::Keep)),
+        },
     };
     let new = match &intent {
         Intent::Keep => old,
@@ -55,10 +53,15 @@ pub(super) fn evaluate(
     Ok((ActionResult::Done(done), intent))
 }
 
-fn checked(table: &Table, item: &Item) -> std::result::Result<PackedItem, Invalid> {
-    if item.size() > MAX_ITEM_BYTES {
-        return Err(Invalid("Item size to update has exceeded the maximum allowed size".into()));
-    }
-    table.check_index_keys(item)?;
-    Ok(item.pack())
+fn updated(
+    table: &Table,
+    key: &Item,
+    update: &Update,
+    old: Option<Item>,
+) -> std::result::Result<PackedItem, Invalid> {
+    let apply = if old.is_some() { Update::apply } else { Update::create };
+    let mut item = old.unwrap_or_else(|| key.clone());
+    apply(update, &mut item)?;
+    table.check_updated_index_keys(&item, |name| update.touches(name))?;
+    Some(item.pack()).filter(|new| new.size() <= MAX_ITEM_BYTES).ok_or_else(Update::too_large)
 }
