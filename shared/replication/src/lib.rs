@@ -1,1 +1,91 @@
-//! Sextant's Raft groups, shared log and sled checkpoints.
+//! Replicated, ordered maps of bytes: Raft groups over one shared log and one store per node.
+//!
+//! [`Replicas`] holds all the groups of one node. It is a state machine: packets, the time and
+//! staged writes go in, and packets and notices come out. It owns no thread, clock or socket, and
+//! reaches the disk only through [`Log`] and [`Store`], so one seed replays a whole cluster.
+//!
+//! A log entry is a batch of puts and deletes, so applying one twice is harmless. Much follows
+//! from that: the store may hold any mixture of states from its last checkpoint onwards, and a
+//! snapshot may be scanned while writes go on, because replaying the log makes either whole.
+//!
+//! The host's loop is: [`Replicas::receive`] what has arrived, stage writes through
+//! [`Replicas::leader`], [`Replicas::turn`], send the output, and if [`Replicas::needs_sync`] then
+//! [`Replicas::sync`] and turn again; otherwise sleep until [`Replicas::wake_at`].
+
+mod checkpoint;
+mod disk;
+mod fault;
+mod journal;
+mod leadership;
+mod metrics;
+mod node;
+mod recovery;
+mod replica;
+mod replicas;
+mod rows;
+mod settings;
+mod state;
+mod view;
+mod wire;
+
+use bytes::Bytes;
+
+pub use disk::{Change, Cursor, Disk, Entry, Job, Log, Slot, Store};
+pub use fault::Fault;
+pub use leadership::{Leader, Urgency};
+pub use replicas::Replicas;
+pub use rows::Rows;
+pub use settings::Settings;
+pub use view::View;
+
+/// A Raft group. Each has a key space of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GroupId(pub u32);
+
+/// A node, as a member of groups.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MemberId(pub u64);
+
+/// Names a barrier. A group's rounds start at 1 and settle in order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Round(pub u64);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Group {
+    pub id: GroupId,
+    /// In order of preference as leader.
+    pub members: Vec<MemberId>,
+}
+
+/// What a turn asks of its host. A turn only adds to it.
+#[derive(Debug, Default)]
+pub struct Output {
+    /// At most one for each peer in a turn. They may be lost, repeated or reordered.
+    pub packets: Vec<(MemberId, Bytes)>,
+    pub notices: Vec<Notice>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// This node leads, and has applied all that earlier leaders committed.
+    Leading { group: GroupId, term: u64 },
+    /// Staged writes are gone, and rounds that have not settled never will. Writes that were
+    /// already proposed may yet be committed.
+    Deposed { group: GroupId },
+    /// This round and all lower ones have settled.
+    Settled { group: GroupId, round: Round },
+    /// Another member should lead. Take no more requests, let the rounds settle, and call
+    /// [`Replicas::hand_over`].
+    HandOverWanted { group: GroupId },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    pub group: GroupId,
+    pub term: u64,
+    pub leads: bool,
+    pub committed: u64,
+    pub applied: u64,
+    /// The replica waits for a snapshot, is taking one in, or is not yet whole after one.
+    pub receiving_snapshot: bool,
+}

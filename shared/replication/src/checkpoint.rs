@@ -1,0 +1,126 @@
+//! Moving the write-behind tables into the store, so that the log can be truncated.
+//!
+//! A checkpoint sweeps each group's table in key order, one piece at a time, while writes go on.
+//! When a sweep ends, every row that was in the table at its start has reached the store, in that
+//! version or a later one. So once the store is sealed, the slot and the log from the index at
+//! which the sweep began make the whole state. Memory comes free with every piece, and writers
+//! that are held back wait for one piece, not for the whole checkpoint.
+//!
+//! A crash leaves the store with any part of the pieces, which may be newer than the sweep's
+//! start. Recovery replays the log up to the commit index that it finds there, so no piece goes to
+//! the store before a commit index that covers it has been synced.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::metrics::METRICS;
+use crate::node::{Node, Pressure, Ticket};
+use crate::replica::Replica;
+use crate::rows::Key;
+use crate::state::State;
+use crate::{GroupId, Job, Slot};
+
+type Groups = BTreeMap<GroupId, Replica>;
+
+/// The part of one table that is still to be swept.
+struct Sweep {
+    slot: Slot,
+    from: Key,
+    /// The last key at the start. Without it, the sweep could chase rising keys for ever.
+    through: Key,
+}
+
+#[derive(Default)]
+enum Step {
+    #[default]
+    Idle,
+    AwaitingSync(Slot, Job),
+    Writing(Slot, Ticket),
+    Sealing(Ticket),
+}
+
+#[derive(Default)]
+pub(crate) struct Checkpoint {
+    step: Step,
+    waiting: Vec<GroupId>,
+    sweep: Option<Sweep>,
+    /// The index at which each sweep began.
+    seals: Vec<(Slot, u64)>,
+}
+
+/// `None` if a snapshot has replaced the slot.
+fn state_in(groups: &mut Groups, slot: Slot) -> Option<&mut State> {
+    groups.get_mut(&slot.group)?.state.as_mut().filter(|state| state.slot == slot)
+}
+
+impl Checkpoint {
+    pub fn turn(&mut self, groups: &mut Groups, node: &mut Node) {
+        match self.step {
+            Step::Idle if node.pressure >= Pressure::Due => {
+                self.waiting = groups.keys().copied().collect();
+                self.continue_sweeping(groups, node);
+            }
+            Step::Writing(slot, ticket) if node.jobs.is_finished(ticket) => {
+                if let Some(state) = state_in(groups, slot) {
+                    state.finish_writing();
+                }
+                self.continue_sweeping(groups, node);
+            }
+            Step::Sealing(ticket) if node.jobs.is_finished(ticket) => self.finish(groups, node),
+            _ => {}
+        }
+    }
+
+    pub fn synced(&mut self, node: &mut Node) {
+        self.step = match std::mem::take(&mut self.step) {
+            Step::AwaitingSync(slot, job) => Step::Writing(slot, node.begin(job)),
+            other => other,
+        };
+    }
+
+    fn continue_sweeping(&mut self, groups: &mut Groups, node: &mut Node) {
+        loop {
+            if let Some(step) = self.take_piece(groups, node.settings.chunk_bytes) {
+                self.step = step;
+                return;
+            }
+            let Some(group) = self.waiting.pop() else { break };
+            let state = groups[&group].state.as_ref();
+            if let Some(state) = state.filter(|state| state.applied > state.checkpoint) {
+                let slot = state.slot;
+                self.seals.push((slot, state.applied));
+                let through = state.table.last_key();
+                self.sweep = through.map(|through| Sweep { slot, from: Key::new(), through });
+            }
+        }
+        self.seals.retain(|(slot, _)| state_in(groups, *slot).is_some());
+        self.step = match self.seals.is_empty() {
+            true => Step::Idle,
+            false => Step::Sealing(node.begin(Job::Seal(self.seals.clone()))),
+        };
+    }
+
+    fn take_piece(&mut self, groups: &mut Groups, limit_bytes: usize) -> Option<Step> {
+        let Sweep { slot, from, through } = self.sweep.take()?;
+        let state = state_in(groups, slot)?;
+        let rows = Arc::new(state.table.take_piece(&from, &through, limit_bytes));
+        let mut from = rows.last_key()?;
+        from.push(0);
+        self.sweep = (from <= through).then_some(Sweep { slot, from, through });
+        state.start_writing(rows.clone());
+        groups.get_mut(&slot.group)?.needs_sync = true;
+        Some(Step::AwaitingSync(slot, Job::Write { slot, rows }))
+    }
+
+    fn finish(&mut self, groups: &mut Groups, node: &Node) {
+        let mut spare_bytes = node.settings.log_bytes;
+        for (slot, index) in self.seals.drain(..) {
+            let Some(state) = state_in(groups, slot) else { continue };
+            state.checkpoint = index;
+            let replica = groups.get_mut(&slot.group).expect("its state was just found");
+            replica.truncate(index, &mut spare_bytes);
+        }
+        self.step = Step::Idle;
+        METRICS.checkpoints.inc();
+    }
+}

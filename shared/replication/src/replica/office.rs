@@ -1,0 +1,167 @@
+//! Taking office as leader, and leaving it.
+//!
+//! Raft's leader only serves once it has applied all that is in its log. It leaves when Raft says
+//! so, or by choice: for a member that is preferred to it, or because the process is stopping. A
+//! hand-over that fails looks to the caller like being deposed and elected again.
+
+use std::time::Duration;
+
+use super::Replica;
+use crate::leadership::Leadership;
+use crate::metrics::METRICS;
+use crate::node::{Node, Pressure};
+use crate::wire::raft_id;
+use crate::{Leader, MemberId, Notice, Round, Settings};
+
+#[derive(Default)]
+pub(super) struct Office {
+    /// The latest term in which this member won.
+    term: u64,
+    leadership: Option<Leadership>,
+    hand_over: HandOver,
+    /// Rounds go on rising from one leadership to the next.
+    rounds_used: u64,
+    failed_hand_overs: u32,
+    ticks_until_retry: usize,
+    /// The commit index at the last tick but one, and at the last. A peer that has the first is
+    /// keeping up.
+    recent_commits: [u64; 2],
+}
+
+#[derive(Default, PartialEq)]
+enum HandOver {
+    #[default]
+    Unwanted,
+    Wanted,
+    UnderWay {
+        ticks_left: usize,
+    },
+}
+
+impl Office {
+    fn is_leaving(&self) -> bool {
+        matches!(self.hand_over, HandOver::UnderWay { .. })
+    }
+
+    pub fn due(&self, settings: &Settings) -> Option<Duration> {
+        self.leadership.as_ref().filter(|_| !self.is_leaving())?.due(settings)
+    }
+
+    pub fn tick(&mut self, committed: u64) {
+        self.recent_commits = [self.recent_commits[1], committed];
+        self.ticks_until_retry = self.ticks_until_retry.saturating_sub(1);
+        if let HandOver::UnderWay { ticks_left } = &mut self.hand_over {
+            *ticks_left = ticks_left.saturating_sub(1);
+        }
+    }
+
+    pub fn confirm(&mut self, context: &[u8]) {
+        if let Some(leadership) = &mut self.leadership {
+            leadership.confirm(context);
+        }
+    }
+}
+
+impl Replica {
+    fn leads_in(&self, term: u64) -> bool {
+        self.is_raft_leader() && self.raft.raft.term == term && self.office.term == term
+    }
+
+    pub(super) fn is_serving(&self) -> bool {
+        self.office.leadership.is_some() && self.leads_in(self.office.term)
+    }
+
+    pub fn leader<'a>(&'a mut self, term: u64, node: &'a Node) -> Option<Leader<'a>> {
+        self.leads_in(term).then_some(Leader {
+            leadership: self.office.leadership.as_mut()?,
+            state: self.state.as_ref()?,
+            store: &*node.store,
+            limit_bytes: node.settings.unapplied_bytes,
+            is_node_congested: node.pressure >= Pressure::High,
+        })
+    }
+
+    /// Brings the caller up to date with Raft, and Raft with the caller.
+    pub(super) fn keep_office(&mut self, node: &Node, notices: &mut Vec<Notice>) {
+        let (group, term, applied) = (self.group, self.raft.raft.term, self.applied());
+        let has_failed = self.office.hand_over == HandOver::UnderWay { ticks_left: 0 };
+        if !self.leads_in(self.office.term) {
+            self.leave_office(notices);
+        } else if has_failed {
+            self.raft.raft.abort_leader_transfer();
+            self.leave_office(notices);
+            let office = &mut self.office;
+            office.failed_hand_overs += 1;
+            office.ticks_until_retry = match node.is_draining {
+                true => 2 * node.settings.heartbeat_ticks,
+                false => node.settings.election_ticks << office.failed_hand_overs.min(6),
+            };
+        }
+        if !self.is_raft_leader() {
+            return;
+        }
+        if self.office.term != term {
+            let rounds_used = self.office.rounds_used;
+            let recent_commits = [self.raft.raft.raft_log.last_index(); 2];
+            self.office = Office { term, rounds_used, recent_commits, ..Office::default() };
+            METRICS.leader_changes.inc();
+            tracing::debug!(group = group.0, term, "elected");
+        }
+        if self.office.leadership.is_none() && applied == self.raft.raft.raft_log.last_index() {
+            self.office.leadership = Some(Leadership::new(Round(self.office.rounds_used + 1)));
+            notices.push(Notice::Leading { group, term });
+        }
+        let is_leaving = self.office.is_leaving();
+        let Some(leadership) = &mut self.office.leadership else { return };
+        let mut settled = leadership.settle(applied);
+        if !is_leaving {
+            leadership.flush_if_due(&mut self.raft, &node.settings, node.now);
+            // A group of one confirms a read on the spot.
+            settled = leadership.settle(applied).or(settled);
+        }
+        notices.extend(settled.map(|round| Notice::Settled { group, round }));
+        if self.office.hand_over == HandOver::Unwanted
+            && self.office.ticks_until_retry == 0
+            && self.successor(node, node.is_draining).is_some()
+        {
+            self.office.hand_over = HandOver::Wanted;
+            notices.push(Notice::HandOverWanted { group });
+        }
+    }
+
+    fn leave_office(&mut self, notices: &mut Vec<Notice>) {
+        self.office.hand_over = HandOver::Unwanted;
+        if let Some(leadership) = self.office.leadership.take() {
+            self.office.rounds_used = leadership.open_round.0;
+            notices.push(Notice::Deposed { group: self.group });
+        }
+    }
+
+    /// The most preferred peer that could take over at once.
+    fn successor(&self, node: &Node, anyone: bool) -> Option<MemberId> {
+        let mut peers = self.peers.iter().take_while(|peer| anyone || peer.is_preferred_to_me);
+        let successor = peers.find(|peer| {
+            peer.willing_ticks > 0
+                && node.links_up.contains(&peer.id)
+                && self.matched(peer) >= self.office.recent_commits[0]
+        });
+        successor.map(|peer| peer.id)
+    }
+
+    pub fn hand_over(&mut self, node: &Node) {
+        if !self.is_serving() || self.office.is_leaving() {
+            return;
+        }
+        self.has_news = true;
+        if let Some(leadership) = &mut self.office.leadership {
+            leadership.flush(&mut self.raft);
+        }
+        let anyone = node.is_draining || self.office.hand_over == HandOver::Unwanted;
+        let successor = self.successor(node, anyone);
+        if let Some(successor) = successor {
+            self.raft.transfer_leader(raft_id(successor));
+        }
+        let ticks_left = successor.map_or(0, |_| node.settings.election_ticks / 2 + 1);
+        self.office.hand_over = HandOver::UnderWay { ticks_left };
+    }
+}

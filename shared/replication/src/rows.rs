@@ -1,0 +1,134 @@
+//! An ordered set of puts and deletes, and its encoding as a batch.
+//!
+//! The same type is a leader's staged writes, a proposed entry, the write-behind table, and a piece
+//! on its way to the store. Encoded, it is the data of a log entry or of a snapshot's chunk.
+
+use std::collections::{BTreeMap, btree_map};
+use std::ops::Bound;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use crate::wire::{Blob, append};
+
+/// Most keys fit inline, which spares a search one cache miss for each comparison.
+pub(crate) type Key = SmallVec<[u8; 56]>;
+
+pub(crate) type Range<'a> = btree_map::Range<'a, Key, Option<Bytes>>;
+
+/// The first byte of a batch. Other values are free for entries that change the group itself.
+const PUTS_AND_DELETES: u8 = 0;
+
+/// What a row costs in memory beyond its bytes, in a tree whose nodes are two thirds full.
+const ROW_OVERHEAD_BYTES: usize = 128;
+
+#[derive(Debug, Default)]
+pub struct Rows {
+    /// `None` is a delete.
+    map: BTreeMap<Key, Option<Bytes>>,
+    bytes: usize,
+}
+
+fn cost(key: &[u8], value: &Option<Bytes>) -> usize {
+    ROW_OVERHEAD_BYTES + key.len() + value.as_ref().map_or(0, Bytes::len)
+}
+
+impl Rows {
+    /// In key order. A value of `None` is a delete.
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], Option<&Bytes>)> {
+        self.map.iter().map(|(key, value)| (&key[..], value.as_ref()))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.map.is_empty()
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(crate) fn get(&self, key: &[u8]) -> Option<&Option<Bytes>> {
+        self.map.get(key)
+    }
+
+    pub(crate) fn last_key(&self) -> Option<Key> {
+        self.map.last_key_value().map(|(key, _)| key.clone())
+    }
+
+    /// `end` must not be below `start`.
+    pub(crate) fn range(&self, start: &[u8], end: Option<&[u8]>) -> Range<'_> {
+        let end = end.map_or(Bound::Unbounded, Bound::Excluded);
+        self.map.range::<[u8], _>((Bound::Included(start), end))
+    }
+
+    pub(crate) fn insert(&mut self, key: &[u8], value: Option<Bytes>) {
+        self.bytes += cost(key, &value);
+        if let Some(old) = self.map.insert(Key::from_slice(key), value) {
+            self.bytes -= cost(key, &old);
+        }
+    }
+
+    pub(crate) fn remove(&mut self, key: &[u8]) -> Option<Option<Bytes>> {
+        self.map.remove(key).inspect(|old| self.bytes -= cost(key, old))
+    }
+
+    /// Moves out the first rows of `from..=through`, until they reach `limit_bytes`.
+    pub(crate) fn take_piece(&mut self, from: &Key, through: &Key, limit_bytes: usize) -> Rows {
+        let mut piece = Rows::default();
+        for (key, value) in self.map.extract_if(from..=through, |_, _| true) {
+            piece.bytes += cost(&key, &value);
+            piece.map.insert(key, value);
+            if piece.bytes >= limit_bytes {
+                break;
+            }
+        }
+        self.bytes -= piece.bytes;
+        piece
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        // Two lengths and a tag take far less than the overhead that `bytes` counts.
+        let mut batch = Batch::new(1 + self.bytes - self.map.len() * (ROW_OVERHEAD_BYTES - 11));
+        for (key, value) in self.iter() {
+            batch.push(key, value.map(|value| &value[..]));
+        }
+        batch.0
+    }
+}
+
+/// A batch that is being encoded.
+pub(crate) struct Batch(pub Vec<u8>);
+
+impl Batch {
+    pub fn new(capacity: usize) -> Batch {
+        let mut bytes = Vec::with_capacity(capacity);
+        bytes.push(PUTS_AND_DELETES);
+        Batch(bytes)
+    }
+
+    pub fn push(&mut self, key: &[u8], value: Option<&[u8]>) {
+        append(&mut self.0, &(Blob(key), value.map(Blob)));
+    }
+}
+
+pub(crate) struct Malformed;
+
+/// The writes of a batch. No bytes at all, as in a new leader's first entry, are no writes.
+pub(crate) fn decode(
+    batch: &[u8],
+) -> impl Iterator<Item = Result<(&[u8], Option<&[u8]>), Malformed>> {
+    let (&kind, mut rest) = batch.split_first().unwrap_or((&PUTS_AND_DELETES, &[]));
+    let unknown = (kind != PUTS_AND_DELETES).then_some(Err(Malformed));
+    unknown.into_iter().chain(std::iter::from_fn(move || {
+        if rest.is_empty() {
+            return None;
+        }
+        let parsed = postcard::take_from_bytes(rest);
+        rest = parsed.as_ref().map_or(&[], |(_, after)| after);
+        Some(parsed.map(|(write, _)| write).map_err(|_| Malformed))
+    }))
+}
+
+pub(crate) fn is_well_formed(batch: &[u8]) -> bool {
+    decode(batch).all(|write| write.is_ok())
+}

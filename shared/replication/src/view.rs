@@ -1,0 +1,106 @@
+//! Reading a replica: layers of rows in memory, newest first, over its slot in the store.
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use crate::leadership::Unapplied;
+use crate::rows::{Range, Rows};
+use crate::state::State;
+use crate::{Fault, Store};
+
+/// A group's keys at one moment. Nothing changes while it is borrowed.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub(crate) unapplied: Option<&'a Unapplied>,
+    pub(crate) state: &'a State,
+    pub(crate) store: &'a dyn Store,
+}
+
+impl<'a> View<'a> {
+    fn layers(&self) -> impl Iterator<Item = &'a Rows> {
+        let unapplied = self.unapplied.into_iter().flat_map(Unapplied::layers);
+        unapplied.chain([&self.state.table]).chain(self.state.writing.as_deref())
+    }
+
+    pub fn get(&self, key: &[u8]) -> Result<Option<Bytes>, Fault> {
+        match self.layers().find_map(|layer| layer.get(key)) {
+            Some(value) => Ok(value.clone()),
+            None if self.state.is_stored => self.store.get(self.state.slot, key),
+            None => Ok(None),
+        }
+    }
+
+    /// Visits the keys of `start..end`, upwards or downwards, until `visit` returns false. An empty
+    /// or inverted range visits nothing.
+    pub fn scan(
+        &self,
+        start: &[u8],
+        end: &[u8],
+        forward: bool,
+        visit: &mut dyn FnMut(&[u8], Bytes) -> bool,
+    ) -> Result<(), Fault> {
+        if start >= end {
+            return Ok(());
+        }
+        self.merge(start, Some(end), forward, visit)
+    }
+
+    pub(crate) fn merge(
+        &self,
+        start: &[u8],
+        end: Option<&[u8]>,
+        forward: bool,
+        visit: &mut dyn FnMut(&[u8], Bytes) -> bool,
+    ) -> Result<(), Fault> {
+        let precedes = |a: &[u8], b: &[u8]| if forward { a < b } else { a > b };
+        let mut layers: SmallVec<[Walk; 4]> =
+            self.layers().filter_map(|layer| Walk::new(layer.range(start, end), forward)).collect();
+        let stored = || self.store.scan(self.state.slot, start, end, forward);
+        let mut stored = self.state.is_stored.then(stored).transpose()?;
+        loop {
+            // Among equal keys the first, which is the newest, wins.
+            let heads = layers.iter().filter_map(|layer| layer.head);
+            let next =
+                heads.reduce(|best, head| if precedes(head.0, best.0) { head } else { best });
+            if let Some(cursor) = &mut stored {
+                while let Some(key) = cursor.key() {
+                    match next {
+                        Some((hiding, _)) if hiding == key => {}
+                        Some((first, _)) if precedes(first, key) => break,
+                        _ if visit(key, cursor.value()?) => {}
+                        _ => return Ok(()),
+                    }
+                    cursor.advance()?;
+                }
+            }
+            let Some((key, value)) = next else { return Ok(()) };
+            if value.as_ref().is_some_and(|value| !visit(key, value.clone())) {
+                return Ok(());
+            }
+            for layer in &mut layers {
+                if layer.head.is_some_and(|(head, _)| std::ptr::eq(head, key) || head == key) {
+                    layer.advance(forward);
+                }
+            }
+        }
+    }
+}
+
+/// A position in one layer.
+struct Walk<'a> {
+    head: Option<(&'a [u8], &'a Option<Bytes>)>,
+    rest: Range<'a>,
+}
+
+impl<'a> Walk<'a> {
+    fn new(rest: Range<'a>, forward: bool) -> Option<Walk<'a>> {
+        let mut walk = Walk { head: None, rest };
+        walk.advance(forward);
+        walk.head.is_some().then_some(walk)
+    }
+
+    fn advance(&mut self, forward: bool) {
+        let row = if forward { self.rest.next() } else { self.rest.next_back() };
+        self.head = row.map(|(key, value)| (&key[..], value));
+    }
+}
