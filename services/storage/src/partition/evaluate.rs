@@ -34,6 +34,8 @@ pub(super) fn evaluate(
         Effect::Get | Effect::Check => Intent::Keep,
         Effect::Put(new) => Intent::Write(Some(new.clone())),
         Effect::Delete => Intent::Write(None),
+        // An update that only takes things away does not create an item.
+        Effect::Update { update, .. } if old.is_none() && !update.creates() => Intent::Write(None),
         Effect::Update { key, update } => match updated(table, key, update, item) {
             Ok(new) => Intent::Write(Some(new)),
             Err(Invalid(reason)) => return Ok((ActionResult::Invalid(reason), Intent::Keep)),
@@ -43,7 +45,8 @@ pub(super) fn evaluate(
         Intent::Keep => old,
         Intent::Write(new) => new.as_ref(),
     };
-    let size = |item: Option<&PackedItem>| item.filter(|_| returns.sizes).map_or(0, PackedItem::size);
+    let size =
+        |item: Option<&PackedItem>| item.filter(|_| returns.sizes).map_or(0, PackedItem::size);
     let done = Done {
         old: old.filter(|_| returns.old || matches!(effect, Effect::Get)).cloned(),
         new: new.filter(|_| returns.new).cloned(),
