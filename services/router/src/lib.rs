@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod error;
 mod routing;
+pub mod legacy;
 
 pub use access::{Access, Grant};
 pub use api::{Api, ApiRequest};

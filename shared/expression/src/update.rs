@@ -14,6 +14,8 @@ use crate::{Constant, Constants, Path, Projection};
 pub struct Update {
     pub actions: Vec<(Path, Change)>,
     pub constants: Constants,
+    /// It came from `AttributeUpdates`, for which DynamoDB words a type mismatch differently.
+    pub legacy: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,13 +44,23 @@ impl Update {
     /// Applies it to an item that exists. After an error the item is as it was. The caller checks
     /// the size of the result.
     pub fn apply(&self, item: &mut Item) -> Result<(), Invalid> {
-        self.run(item, true)
+        self.run(item, true).map_err(|invalid| match self.legacy && invalid == wrong_type() {
+            true => Invalid::new("Type mismatch for attribute to update"),
+            false => invalid,
+        })
     }
 
     /// Applies it to the key of an item that does not exist. From such an item, unlike from an
     /// empty one, DynamoDB lets any path be removed.
     pub fn create(&self, key: &mut Item) -> Result<(), Invalid> {
         self.run(key, false)
+    }
+
+    /// Whether it creates an item that does not exist. One that only takes away does not.
+    pub fn creates(&self) -> bool {
+        let takes_away =
+            |(_, change): &(Path, Change)| matches!(change, Change::Remove | Change::Delete(_));
+        self.actions.is_empty() || !self.actions.iter().all(takes_away)
     }
 
     fn run(&self, item: &mut Item, exists: bool) -> Result<(), Invalid> {
@@ -85,6 +97,16 @@ impl Update {
         // Appends go in the order of their indexes, and removals from the back.
         sets.sort_unstable_by_key(|&(path, _)| path);
         removals.sort_unstable();
+        if self.legacy {
+            // These are all top-level, and can be so many that inserting each would be quadratic.
+            let removed =
+                |name: &String| removals.binary_search_by(|path| path.attribute.cmp(name)).is_ok();
+            let kept = std::mem::take(item).into_iter().filter(|(name, _)| !removed(name));
+            *item = kept
+                .chain(sets.into_iter().map(|(path, new)| (path.attribute.clone(), new)))
+                .collect();
+            return Ok(());
+        }
         sets.into_iter().for_each(|(path, new)| path.write(item, Some(new)));
         removals.into_iter().rev().for_each(|path| path.write(item, None));
         Ok(())

@@ -19,7 +19,7 @@ const SECTIONS: [(Kind, &str); 4] =
 impl Update {
     pub fn parse(text: &str, placeholders: &mut Placeholders) -> Result<Update, Invalid> {
         let (actions, constants) = parse("UpdateExpression", text, placeholders, Parser::update)?;
-        Ok(Update { actions, constants })
+        Ok(Update { actions, constants, legacy: false })
     }
 }
 
