@@ -8,6 +8,7 @@
 mod condition;
 mod constants;
 mod key_condition;
+mod operands;
 mod parse;
 mod path;
 mod placeholders;
@@ -17,7 +18,8 @@ mod update;
 pub use condition::{Comparator, Condition, Operand, Step, Test};
 pub use constants::{Constant, Constants};
 pub use key_condition::{KeyCondition, KeyTest};
-pub use parse::{MAX_EXPRESSION_BYTES, MAX_IN_OPERANDS, MAX_OPERATORS, describe};
+pub use operands::MAX_IN_OPERANDS;
+pub use parse::{MAX_EXPRESSION_BYTES, MAX_OPERATORS};
 pub use path::{Path, Segment};
 pub use placeholders::Placeholders;
 pub use projection::Projection;

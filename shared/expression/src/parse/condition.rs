@@ -8,12 +8,10 @@
 //!
 //! Operators wait on a stack until one that binds less tightly comes, so nesting needs no recursion.
 
-use std::cmp::Ordering;
-
-use sextant_item::{Invalid, Value, ValueType, excerpt};
+use sextant_item::Invalid;
 
 use super::token::Kind;
-use super::{Fault, MAX_IN_OPERANDS, Node, Parsed, Parser, REDUNDANT, describe, parse};
+use super::{Fault, Node, Parsed, Parser, REDUNDANT, parse};
 use crate::{Condition, Operand, Placeholders, Step, Test};
 
 /// From the loosest to the tightest.
@@ -64,6 +62,9 @@ impl<'a> Parser<'a> {
                 waiting.push(Waiting::Not);
                 continue;
             };
+            if let Err(reason) = test.check(&self.constants) {
+                self.note(Fault::OperandType, reason);
+            }
             steps.push(Step::Test(test));
             let mut enclosed = false;
             while open > 0 && self.accept(Kind::Symbol(')')) {
@@ -107,9 +108,7 @@ impl<'a> Parser<'a> {
         match operator {
             Kind::Comparator(comparator) => {
                 let other = self.operand(0)?;
-                let allowed =
-                    if comparator.needs_order() { ValueType::is_ordered } else { |_| true };
-                let [left, right] = self.pair(comparator.symbol(), [subject, other], allowed);
+                let [left, right] = self.pair(comparator.symbol(), [subject, other]);
                 Ok(Test::Compare(left, comparator, right))
             }
             Kind::Between => self.between(subject),
@@ -125,24 +124,7 @@ impl<'a> Parser<'a> {
         let low = self.operand(0)?;
         self.expect(Kind::And)?;
         let nodes = [subject, low, self.operand(0)?];
-        let [subject, low, high] =
-            nodes.map(|node| self.typed("BETWEEN", node, ValueType::is_ordered));
-        if let (Some(low), Some(high)) = (self.value_of(&low), self.value_of(&high)) {
-            let need = match low.compare(high) {
-                None => Some("same data type for lower and upper bounds"),
-                Some(Ordering::Greater) => {
-                    Some("upper bound to be greater than or equal to lower bound")
-                }
-                Some(_) => None,
-            };
-            if let Some(need) = need.filter(|_| self.fault.is_none()) {
-                let (low, high) = (describe(low), describe(high));
-                self.note(
-                    Fault::OperandType,
-                    format_args!("The BETWEEN operator requires {need}; lower bound operand: {low}, upper bound operand: {high}"),
-                );
-            }
-        }
+        let [subject, low, high] = nodes.map(|node| self.lower(node));
         Ok(Test::Between(subject, low, high))
     }
 
@@ -151,10 +133,6 @@ impl<'a> Parser<'a> {
         self.expect(Kind::Symbol('('))?;
         let choices = self.list(|parser| parser.operand(0).map(|node| parser.lower(node)))?;
         self.expect(Kind::Symbol(')'))?;
-        let count = choices.len();
-        if count > MAX_IN_OPERANDS {
-            self.note(Fault::OperandCount, format_args!("The IN operator is provided with too many operands; number of operands: {count}"));
-        }
         Ok(Test::In(subject, choices))
     }
 
@@ -164,29 +142,15 @@ impl<'a> Parser<'a> {
             ("attribute_exists", path, _) => Test::Exists(self.require_path(name, path)),
             ("attribute_not_exists", path, _) => Test::NotExists(self.require_path(name, path)),
             ("begins_with", Some(subject), Some(prefix)) => {
-                let allowed = |kind| matches!(kind, ValueType::S | ValueType::B);
-                let [subject, prefix] = self.pair(name, [subject, prefix], allowed);
+                let [subject, prefix] = self.pair(name, [subject, prefix]);
                 Test::BeginsWith(subject, prefix)
             }
             ("contains", Some(whole), Some(part)) => {
-                let [whole, part] = self.pair(name, [whole, part], |_| true);
+                let [whole, part] = self.pair(name, [whole, part]);
                 Test::Contains(whole, part)
             }
             ("attribute_type", Some(subject), Some(kind)) => {
-                let subject = self.lower(subject);
-                let kind = self.typed(name, kind, |kind| kind == ValueType::S);
-                match self.value_of(&kind) {
-                    Some(Value::S(text)) if ValueType::named(text).is_none() => {
-                        let text = excerpt(text);
-                        let reason = format!(
-                            "Invalid attribute type name found; type: {text}, valid types: {{ B,NULL,SS,BOOL,L,BS,N,NS,S,M }}"
-                        );
-                        self.note(Fault::OperandType, reason);
-                    }
-                    Some(_) => {}
-                    None => self.wrong_type(name, "{NS,SS,L,BS,N,M,B,BOOL,NULL,S}"),
-                }
-                Test::HasType(subject, kind)
+                Test::HasType(self.lower(subject), self.lower(kind))
             }
             (_, first, _) => {
                 // Every other case was noted when the call was read.
@@ -198,16 +162,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn value_of(&self, operand: &Operand) -> Option<&Value> {
-        if let Operand::Constant(constant) = operand { self.constants.get(*constant) } else { None }
-    }
-
-    fn pair(
-        &mut self,
-        operator: &str,
-        nodes: [Node<'a>; 2],
-        allowed: fn(ValueType) -> bool,
-    ) -> [Operand; 2] {
+    fn pair(&mut self, operator: &str, nodes: [Node<'a>; 2]) -> [Operand; 2] {
         if let [Node::Path(first), Node::Path(second)] = &nodes
             && first == second
         {
@@ -216,12 +171,7 @@ impl<'a> Parser<'a> {
                 format_args!("The first operand must be distinct from the remaining operands for this operator or function; operator: {operator}, first operand: {first}"),
             );
         }
-        nodes.map(|node| self.typed(operator, node, allowed))
-    }
-
-    fn typed(&mut self, operator: &str, node: Node<'a>, allowed: fn(ValueType) -> bool) -> Operand {
-        self.check_type(operator, &node, allowed);
-        self.lower(node)
+        nodes.map(|node| self.lower(node))
     }
 
     fn lower(&mut self, node: Node<'a>) -> Operand {
@@ -229,14 +179,9 @@ impl<'a> Parser<'a> {
             Node::Path(path) => return Operand::Path(path),
             Node::Constant(constant) => return Operand::Constant(constant),
             Node::Call("size", mut operands) => {
-                let sized =
-                    |kind| !matches!(kind, ValueType::N | ValueType::Bool | ValueType::Null);
-                let operand = self.typed("size", operands.swap_remove(0), sized);
-                if let Operand::Path(path) = operand {
-                    return Operand::Size(path);
-                }
-                if let Some(size) = self.value_of(&operand).and_then(Operand::size_of) {
-                    return Operand::Constant(self.constants.add(size));
+                match self.lower(operands.swap_remove(0)).size(&mut self.constants) {
+                    Ok(size) => return size,
+                    Err(reason) => self.note(Fault::OperandType, reason),
                 }
             }
             Node::Call(name, _) => self.misused(name),

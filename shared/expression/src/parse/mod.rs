@@ -9,7 +9,7 @@ mod reserved;
 mod token;
 mod update;
 
-use sextant_item::{Invalid, MAX_DEPTH, MAX_ITEM_BYTES, Value, ValueType, excerpt, json};
+use sextant_item::{Invalid, MAX_DEPTH, MAX_ITEM_BYTES, Value};
 
 pub(crate) use self::token::is_word_byte;
 use self::token::{Kind, Token};
@@ -17,7 +17,6 @@ use crate::{Constant, Constants, Path, Placeholders, Projection, Segment};
 
 pub const MAX_EXPRESSION_BYTES: usize = 4096;
 pub const MAX_OPERATORS: usize = 300;
-pub const MAX_IN_OPERANDS: usize = 100;
 /// Bounds the recursion over operands. No valid expression of 4 KB nests more.
 const MAX_NESTING: usize = 300;
 
@@ -107,17 +106,6 @@ fn too_long(size: usize) -> String {
 }
 
 const REDUNDANT: &str = "The expression has redundant parentheses;";
-
-/// A value as DynamoDB shows it in an error: `AttributeValue: {N:7}`.
-pub fn describe(value: &Value) -> String {
-    let mut written = Vec::new();
-    json::write_value(&mut written, value);
-    let text = match value {
-        Value::S(text) => format!("{{S:{text}}}"),
-        _ => String::from_utf8_lossy(&written).replace('"', ""),
-    };
-    format!("AttributeValue: {}", excerpt(&text))
-}
 
 impl Projection {
     pub fn parse(text: &str, placeholders: &mut Placeholders) -> Result<Projection, Invalid> {
@@ -361,25 +349,5 @@ impl<'a> Parser<'a> {
             ),
         );
         Path::new("")
-    }
-
-    /// Refuses an operand whose type is known before the item is, and is not `allowed`.
-    fn check_type(&mut self, operator: &str, node: &Node<'_>, allowed: fn(ValueType) -> bool) {
-        let kind = match node {
-            Node::Constant(constant) => self.constants.get(*constant).map(Value::kind),
-            Node::Call("size", _) => Some(ValueType::N),
-            Node::Call("list_append", _) => Some(ValueType::L),
-            _ => None,
-        };
-        if let Some(kind) = kind.filter(|&kind| !allowed(kind)) {
-            self.wrong_type(operator, kind.name());
-        }
-    }
-
-    fn wrong_type(&mut self, operator: &str, kind: &str) {
-        self.note(
-            Fault::OperandType,
-            format_args!("Incorrect operand type for operator or function; operator or function: {operator}, operand type: {kind}"),
-        );
     }
 }

@@ -11,6 +11,7 @@ use sextant_item::{Invalid, Value, ValueType};
 
 use super::token::Kind;
 use super::{Fault, Node, Parsed, Parser, parse};
+use crate::operands::wrong_type;
 use crate::{Change, Comparator, Constant, Path, Placeholders, Term, Update};
 
 const SECTIONS: [(Kind, &str); 4] =
@@ -88,7 +89,7 @@ impl<'a> Parser<'a> {
             let operator = self.advance();
             self.count_operator();
             for node in [left, self.operand(0)?] {
-                self.check_type(operator, &node, |kind| kind == ValueType::N);
+                self.check_type(operator, &node, ValueType::N);
                 self.emit(node, &mut terms);
             }
             terms.push(if sign == '+' { Term::Plus } else { Term::Minus });
@@ -97,6 +98,18 @@ impl<'a> Parser<'a> {
         }
         self.close(parentheses)?;
         Ok(terms)
+    }
+
+    /// Refuses an operand whose type is known before the item is, and is not the `needed` one.
+    fn check_type(&mut self, operator: &str, node: &Node<'_>, needed: ValueType) {
+        let kind = match node {
+            Node::Constant(constant) => self.constants.get(*constant).map(Value::kind),
+            Node::Call("list_append", _) => Some(ValueType::L),
+            _ => None,
+        };
+        if let Some(kind) = kind.filter(|&kind| kind != needed) {
+            self.note(Fault::OperandType, wrong_type(operator, kind.name()));
+        }
     }
 
     fn emit(&mut self, node: Node<'a>, terms: &mut Vec<Term>) {
@@ -117,7 +130,7 @@ impl<'a> Parser<'a> {
                     if let Node::Call(inner @ "list_append", _) = operand {
                         self.misused(inner);
                     }
-                    self.check_type(name, &operand, |kind| kind == ValueType::L);
+                    self.check_type(name, &operand, ValueType::L);
                     self.emit(operand, terms);
                 }
                 Term::ListAppend

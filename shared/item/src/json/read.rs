@@ -173,7 +173,7 @@ impl Value {
     }
 
     pub fn number_set(members: Vec<Number>) -> Result<Value, Invalid> {
-        let duplicates = |_: &[Number]| Invalid::new("Input collection contains duplicates");
+        let duplicates = |_: &[Number]| Invalid::parameter("Input collection contains duplicates.");
         set(members, "An number set  may not be empty", duplicates).map(Value::Ns)
     }
 
