@@ -8,9 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::client::{Credentials, Endpoint, Target};
+use crate::compare::Compare;
 use crate::load::Work;
 use crate::load::workload::Workload;
 use crate::report::{Outputs, Report, Summary};
+use crate::verify;
 
 /// The exit status. Of several, the greatest is returned. 2 is a wrong command line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,6 +66,12 @@ pub struct Command {
     work: Work,
     #[command(flatten)]
     outputs: Outputs,
+    /// Record what clients see, and check that it is strictly serializable. A --workload runs beside them
+    #[arg(long, help_heading = "Checking")]
+    verify: bool,
+    /// Save the history here, even if it passes [default: a failing one, in the current folder]
+    #[arg(long, value_name = "FILE", requires = "verify", help_heading = "Checking")]
+    history: Option<PathBuf>,
     /// Print one JSON object for each run, on a line of its own
     #[arg(long)]
     json: bool,
@@ -74,6 +82,10 @@ pub struct Command {
 
 #[derive(clap::Subcommand)]
 enum Other {
+    /// Start Sextant and its peers, give each the same work in turn, and write a table and a report
+    Compare(Box<Compare>),
+    /// Check a saved history again
+    Check { file: PathBuf },
     /// Set runs that were saved with --json side by side
     Report {
         #[arg(required = true)]
@@ -162,6 +174,12 @@ impl Command {
         let runtime = runtime.enable_all().build()?;
         match self.other.take() {
             None => runtime.block_on(self.load()),
+            Some(Other::Compare(compare)) => runtime.block_on(compare.run()),
+            Some(Other::Check { file }) => {
+                let verification = verify::check_file(&file)?;
+                print(&verification.to_string())?;
+                Ok(Status::of_verification(&verification))
+            }
             Some(Other::Report { files, outputs }) => report(&files, &outputs),
         }
     }
@@ -181,9 +199,21 @@ impl Command {
             // After every run, so that a wrong path shows early and a sweep that is cut short leaves its page.
             self.outputs.write(&Summary::new(&reports))
         };
-        for run in self.work.runs(&[Workload::Transfer])? {
+        let runs = self.work.runs(if self.verify { &[] } else { &[Workload::Transfer] })?;
+        ensure!(
+            self.history.is_none() || runs.len() <= 1,
+            "--history takes the history of one run, not of a sweep"
+        );
+        let history = self.history.as_deref();
+        if runs.is_empty() {
+            show(verify::run(&target, &self.work, None, history).await?)?;
+        }
+        for run in runs {
             run.prepare(&target).await?;
-            let report = run.drive(&target, &self.work.load, &mut seeds).await?;
+            let report = match self.verify {
+                true => verify::run(&target, &self.work, Some(&run), history).await?,
+                false => run.drive(&target, &self.work.load, &mut seeds).await?,
+            };
             // The figures of a run are worth having even if the server is gone by its end.
             let audit = run.audit(&target, &report).await;
             show(Report { audit: audit.as_ref().ok().cloned().flatten(), ..report })?;

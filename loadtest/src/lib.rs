@@ -1,15 +1,19 @@
 //! Load tests and history checks for any endpoint that speaks DynamoDB's API.
 //!
 //! `client` sends signed requests, `load` decides what to send and when, and `report` shows what
-//! was measured. Nothing here knows how Sextant works inside, so peers are judged by the same code.
+//! was measured. `verify` records histories for the checker, and `compare` starts servers and times
+//! them in turn. Nothing here knows how Sextant works inside, so peers are judged by the
+//! same code.
 
 #![allow(clippy::disallowed_methods, reason = "a load test measures real servers in real time")]
 
 mod client;
 mod command;
+mod compare;
 mod cpu;
 mod load;
 mod report;
+mod verify;
 
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard};
