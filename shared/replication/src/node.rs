@@ -38,6 +38,8 @@ pub(crate) struct Node {
     pub now: Duration,
     pub random: fastrand::Rng,
     pub links_up: BTreeSet<MemberId>,
+    /// Links that have gone down, as against those that have not come up yet.
+    pub links_lost: BTreeSet<MemberId>,
     pub outbox: Outbox,
     pub is_draining: bool,
     pub pressure: Pressure,

@@ -48,6 +48,7 @@ impl Replicas {
             now,
             random: fastrand::Rng::with_seed(seed),
             links_up: BTreeSet::new(),
+            links_lost: BTreeSet::new(),
             outbox: Outbox::default(),
             is_draining: false,
             pressure: Pressure::Low,
@@ -78,12 +79,14 @@ impl Replicas {
 
     pub fn link_up(&mut self, peer: MemberId) {
         self.node.links_up.insert(peer);
+        self.node.links_lost.remove(&peer);
         self.groups.values_mut().for_each(|replica| replica.link_up(peer));
     }
 
     /// Hurries the election in the groups that `peer` led.
     pub fn link_down(&mut self, peer: MemberId) {
         if self.node.links_up.remove(&peer) {
+            self.node.links_lost.insert(peer);
             self.groups.values_mut().for_each(|replica| replica.link_down(peer));
         }
     }

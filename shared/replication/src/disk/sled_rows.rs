@@ -3,9 +3,8 @@
 //! Every key starts with its slot, and then says what it is: the slot's seal, a row, or a part of
 //! a long value. Two of sled's flaws shape the rest.
 //!
-//! It keeps a page of over a quarter of a segment in a file of its own, which it never syncs, and
-//! it deletes the page's old file regardless. A power cut could then take rows that an earlier
-//! checkpoint had made durable. So long values are cut into parts, and no page grows that large.
+//! It rewrites a page whole, however large its rows are, and keeps one of over a quarter of a
+//! segment in a file of its own, which it never syncs. So long values are cut into parts.
 //!
 //! And to step backwards over a page boundary it guesses a key that ends in four 0xFF bytes, and
 //! loops for ever if real keys lie beyond the guess. So 0xFF is escaped out of every key.
@@ -16,7 +15,7 @@ use smallvec::SmallVec;
 
 use crate::{GroupId, Slot};
 
-/// A page has at most 17 rows, so this leaves room for keys of over 10 KB.
+/// A leaf page has at most 17 rows, and must fit in a quarter of this.
 pub(super) const SEGMENT_BYTES: usize = 2 << 20;
 const INLINE_BYTES: usize = 8 << 10;
 const PART_BYTES: usize = 16 << 10;

@@ -89,6 +89,21 @@ fn fault(folder: &Folder, error: Error) -> Fault {
     Fault::DamagedStore(why)
 }
 
+/// sled moves live pages about and overwrites their old places, believing that what it has written
+/// is on the disk. On Linux that is not so, and a power cut would take rows that an earlier
+/// checkpoint had made durable. This is `chattr +S`, which files made in the folder inherit.
+#[cfg(target_os = "linux")]
+fn make_writes_synchronous(folder: &std::path::Path) -> std::io::Result<()> {
+    use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
+    // A copy of a data folder has its files already, without the flag.
+    let paths = [folder.to_owned(), folder.join("db"), folder.join("blobs")];
+    for path in paths.iter().filter(|path| path.exists()) {
+        let file = fs::File::open(path)?;
+        ioctl_setflags(&file, ioctl_getflags(&file)? | IFlags::SYNC)?;
+    }
+    Ok(())
+}
+
 impl Open {
     fn new(folder: &Arc<Folder>, cache_bytes: u64) -> Result<Open, Fault> {
         let path = folder.store();
@@ -96,6 +111,18 @@ impl Open {
             return Err(Fault::DamagedStore(why));
         }
         make_private_folder(&path).map_err(Fault::while_trying("make the store's folder"))?;
+        #[cfg(target_os = "linux")]
+        if let Err(error) = make_writes_synchronous(&path) {
+            tracing::warn!(
+                "the file system under {} cannot make files synchronous ({error}), so a power cut \
+                 during a checkpoint may damage the store",
+                path.display()
+            );
+        }
+        // If this process has just closed the store, sled's threads may not have let go of it yet.
+        if let Ok(file) = fs::File::open(path.join("db")) {
+            file.lock().map_err(Fault::while_trying("lock the store"))?;
+        }
         // sled's own flusher stays on, because it also collects garbage.
         let config = sled::Config::new().path(path).segment_size(SEGMENT_BYTES);
         let db = config.cache_capacity(cache_bytes.max(1 << 20)).open();

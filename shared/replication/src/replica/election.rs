@@ -10,7 +10,9 @@ use std::time::Duration;
 use raft::{INVALID_ID, StateRole};
 
 use super::Replica;
+use crate::MemberId;
 use crate::node::Node;
+use crate::wire::raft_id;
 
 pub(super) struct Election {
     pub campaign_at: Option<Duration>,
@@ -32,8 +34,11 @@ impl Replica {
         !node.is_draining && self.state.is_some()
     }
 
-    pub(super) fn forget_leader(&mut self) {
-        self.raft.raft.leader_id = INVALID_ID;
+    /// Stops counting on `member`, if it is the leader.
+    pub(super) fn give_up_on(&mut self, member: MemberId) {
+        if self.raft.raft.leader_id == raft_id(member) {
+            self.raft.raft.leader_id = INVALID_ID;
+        }
     }
 
     /// A campaign that could not succeed may now.
@@ -47,7 +52,7 @@ impl Replica {
         let raft = &self.raft.raft;
         let term = raft.term;
         if !self.is_raft_leader() && raft.election_elapsed > node.settings.election_ticks {
-            self.forget_leader();
+            self.raft.raft.leader_id = INVALID_ID;
         }
         if self.raft.raft.leader_id != INVALID_ID || !self.may_lead(node) {
             self.election = Election::new(term);

@@ -29,6 +29,10 @@ impl Replica {
                     let ticks = 2 * node.settings.heartbeat_ticks + 1;
                     self.peers[peer].willing_ticks = if message.is_willing { ticks } else { 0 };
                     self.step(peer, parsed);
+                    // A dead leader's last words must not put off the election.
+                    if node.links_lost.contains(&from) {
+                        self.give_up_on(from);
+                    }
                 }
             }
             Message::WantSnapshot => self.start_sending(peer, node)?,
@@ -73,9 +77,12 @@ impl Replica {
         let is_muted = message.msg_type == MessageType::MsgHeartbeatResponse
             && message.term == term
             && std::mem::replace(&mut self.peers[peer].was_prodded, true);
-        self.election.should_make_way |= message.msg_type == MessageType::MsgRequestPreVote
-            && message.term > term
-            && self.raft.raft.raft_log.is_up_to_date(message.index, message.log_term);
+        if message.msg_type == MessageType::MsgRequestPreVote && message.term > term {
+            // A leader that campaigns has stepped down.
+            self.give_up_on(self.peers[peer].id);
+            let log = &self.raft.raft.raft_log;
+            self.election.should_make_way |= log.is_up_to_date(message.index, message.log_term);
+        }
         let progress = self.raft.raft.mut_prs().get_mut(from).filter(|_| is_muted);
         let before = progress.map(|progress| {
             (std::mem::replace(&mut progress.state, ProgressState::Snapshot), progress.paused)
@@ -102,8 +109,6 @@ impl Replica {
         peer.sending = None;
         self.has_news = true;
         self.raft.report_unreachable(raft_id(id));
-        if self.raft.raft.leader_id == raft_id(id) {
-            self.forget_leader();
-        }
+        self.give_up_on(id);
     }
 }

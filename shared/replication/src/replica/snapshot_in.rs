@@ -88,6 +88,10 @@ impl Replica {
         if chunk.transfer > self.intake.latest {
             self.open_intake(from, chunk, node);
         }
+        // After a restart, a stray copy of a first chunk can reopen a transfer that is far ahead.
+        if self.intake.receiving.as_ref().is_some_and(|it| chunk.number > it.number + 1) {
+            self.intake.abandon(node);
+        }
         let Some(receiving) = &mut self.intake.receiving else {
             let receipt = if self.intake.is_done { Receipt::Done } else { Receipt::Refused };
             return self.send_receipt(from, receipt, node);
@@ -95,7 +99,7 @@ impl Replica {
         if receiving.ticket.is_some() {
             return;
         }
-        if chunk.number != receiving.number + 1 {
+        if chunk.number <= receiving.number {
             let receipt = Receipt::Stored(receiving.number);
             return self.send_receipt(from, receipt, node);
         }

@@ -45,7 +45,7 @@ impl Sending {
         })?;
         self.number += 1;
         self.rows = batch.0;
-        self.whole_at = resume_at.is_none().then_some(view.state.applied);
+        self.whole_at = resume_at.is_none().then_some(view.state.applied.max(view.state.whole_at));
         self.resume_at = resume_at.unwrap_or_default();
         self.silent_ticks = 0;
         Ok(())
@@ -74,9 +74,8 @@ impl Replica {
     }
 
     pub(super) fn start_sending(&mut self, peer: usize, node: &mut Node) -> Result<(), Fault> {
-        // A leader that is not serving yet may need this very follower to commit its first entry.
-        let is_whole = self.state.as_ref().is_some_and(|state| state.is_whole());
-        if !self.is_raft_leader() || !is_whole || self.peers[peer].sending.is_some() {
+        // Even a leader that is not serving yet: it may need this follower to commit anything.
+        if !self.is_raft_leader() || self.applied() == 0 || self.peers[peer].sending.is_some() {
             return Ok(());
         }
         self.transfers_begun += 1;

@@ -1,0 +1,8 @@
+//! Replication through its public face: on simulated disks and links, and on real files.
+
+mod chaos;
+mod cluster;
+mod damage;
+mod fake_disk;
+mod files;
+mod stories;
