@@ -69,6 +69,7 @@ fn connector(authorities: Option<&Path>) -> Result<TlsConnector> {
     } else {
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     }
+    #[allow(deprecated, reason = "ring lacks only post-quantum key exchange")]
     let config = rustls::ClientConfig::builder_with_provider(Arc::new(
         rustls::crypto::ring::default_provider(),
     ))

@@ -30,6 +30,9 @@ pub struct Load {
     /// How long each run lasts
     #[arg(long, default_value_t = 10.0, value_parser = crate::number_within(0.01, 604_800.0))]
     pub seconds: f64,
+    /// End each run early, after this many calls
+    #[arg(long, conflicts_with = "rate")]
+    pub calls: Option<u64>,
     /// Start this many calls a second, and count latency from when each was due [default: closed loop]
     #[arg(long, value_parser = crate::number_within(0.01, 1e7))]
     pub rate: Option<f64>,
@@ -110,7 +113,7 @@ pub async fn drive(
         client.connect().await?;
     }
     let length = Duration::from_secs_f64(load.seconds);
-    let pace = Pace::start(length, load.rate, load.burst);
+    let pace = Pace::start(load);
     let tally = Arc::new(Mutex::new(Tally::new(scripts.len(), length)));
     let mut connections = JoinSet::new();
     for (number, (client, script)) in clients.into_iter().zip(scripts).enumerate() {

@@ -10,9 +10,13 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Semaphore;
 
+use super::drive::Load;
+
 pub struct Pace {
     pub start: Instant,
     pub end: Instant,
+    calls: Option<u64>,
+    taken: AtomicU64,
     schedule: Option<Schedule>,
 }
 
@@ -21,7 +25,6 @@ struct Schedule {
     burst: u64,
     due: Semaphore,
     released: AtomicU64,
-    taken: AtomicU64,
 }
 
 impl Schedule {
@@ -31,12 +34,17 @@ impl Schedule {
 }
 
 impl Pace {
-    pub fn start(length: Duration, rate: Option<f64>, burst: u32) -> Arc<Self> {
+    pub fn start(&Load { seconds, calls, rate, burst, .. }: &Load) -> Arc<Self> {
         let start = Instant::now();
-        let (due, released, taken) = (Semaphore::new(0), AtomicU64::new(0), AtomicU64::new(0));
-        let schedule =
-            rate.map(|rate| Schedule { rate, burst: burst.into(), due, released, taken });
-        let pace = Arc::new(Self { start, end: start + length, schedule });
+        let (due, released) = (Semaphore::new(0), AtomicU64::new(0));
+        let schedule = rate.map(|rate| Schedule { rate, burst: burst.into(), due, released });
+        let pace = Arc::new(Self {
+            start,
+            end: start + Duration::from_secs_f64(seconds),
+            calls,
+            taken: AtomicU64::new(0),
+            schedule,
+        });
         // Tokio's timers round up to a millisecond, which would be charged to the server as latency.
         let releaser = pace.clone();
         std::thread::spawn(move || releaser.release());
@@ -59,16 +67,17 @@ impl Pace {
     /// Waits for the next call, and returns when it was meant to start. `None` ends the run.
     pub async fn next(&self) -> Option<Instant> {
         let Some(schedule) = &self.schedule else {
-            return Some(Instant::now()).filter(|&now| now < self.end);
+            let wanted = self.calls.is_none_or(|calls| self.taken.fetch_add(1, Relaxed) < calls);
+            return Some(Instant::now()).filter(|&now| wanted && now < self.end);
         };
         schedule.due.acquire().await.ok()?.forget();
-        Some(self.start + schedule.offset(schedule.taken.fetch_add(1, Relaxed)))
+        Some(self.start + schedule.offset(self.taken.fetch_add(1, Relaxed)))
     }
 
     /// How many calls fell due and found no free connection before the end.
     pub fn not_started(&self) -> u64 {
         self.schedule
             .as_ref()
-            .map_or(0, |schedule| schedule.released.load(Relaxed) - schedule.taken.load(Relaxed))
+            .map_or(0, |schedule| schedule.released.load(Relaxed) - self.taken.load(Relaxed))
     }
 }

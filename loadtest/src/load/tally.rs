@@ -88,7 +88,7 @@ impl Tally {
 
     /// `elapsed` runs until the last call ended, so it is a little over the planned length.
     pub fn report(&self, elapsed: Duration) -> Report {
-        let figures = |counts: &Counts| counts.figures(elapsed, self.length);
+        let figures = |counts: &Counts| counts.figures(elapsed, self.length.min(elapsed));
         Report {
             seconds: rounded(elapsed.as_secs_f64()),
             total: figures(&self.all),
@@ -100,7 +100,12 @@ impl Tally {
             gave_up: self.gave_up,
             least_by_a_connection: self.by_connection.iter().copied().min().unwrap_or(0),
             most_by_a_connection: self.by_connection.iter().copied().max().unwrap_or(0),
-            committed_by_second: self.by_second.clone(),
+            committed_by_second: self
+                .by_second
+                .iter()
+                .copied()
+                .take(elapsed.as_secs() as usize + 1)
+                .collect(),
             examples: self.examples.clone(),
             ..Report::default()
         }

@@ -88,7 +88,9 @@ pub fn observe(actions: &mut [Action], reply: &Json) {
     });
     for (place, seen) in reads.enumerate() {
         let holder = reply.get("Responses").map_or(reply, |responses| &responses[place]);
-        let item = holder.get("Item").or(holder.get("Attributes"));
+        // Some servers give an absent item's key, or nothing, as its old attributes.
+        let item =
+            holder.get("Item").or(holder.get("Attributes").filter(|old| old.get("tail").is_some()));
         let number = |value: &Json| {
             value["N"].as_str().and_then(|text| text.parse().ok()).unwrap_or(GARBAGE)
         };

@@ -35,8 +35,7 @@ fn run(folder: impl AsRef<Path>, arguments: &str) -> Ran {
     }
 }
 
-/// All 600 calls fall due at once, so that a slow machine does not make fewer of them.
-const CALLS: &str = "--json --keys 50 --connections 6 --seconds 0.2 --rate 3000 --burst 600";
+const CALLS: &str = "--json --keys 50 --item-bytes 100 --connections 6 --calls 400 --seconds 100";
 
 fn against(fault: Fault, arguments: &str) -> (Ran, Mock, TempDir) {
     let (mock, folder) = (Mock::start(fault, None), TempDir::new().unwrap());
@@ -56,6 +55,16 @@ fn the_counts_are_those_that_the_server_saw() {
     assert_eq!(report["cancelled_by_conflict"], conflicts);
     assert_eq!(report["committed"], attempts - conflicts);
     assert!(report["gave_up"].as_u64().unwrap() < conflicts);
+}
+
+#[test]
+fn at_a_fixed_rate_every_call_that_fell_due_is_accounted_for() {
+    let (ran, ..) = against(
+        Fault::None,
+        "--json --keys 50 --workload put --connections 2 --seconds 0.25 --rate 200 --burst 5",
+    );
+    let count = |name: &str| ran.json()[name].as_u64().unwrap();
+    assert_eq!(count("committed") + count("not_started"), 50);
 }
 
 #[test]
@@ -113,8 +122,7 @@ fn each_broken_promise_is_told_and_its_history_saved() {
         (Fault::AppliesRefusedWrites, "Refused write is visible"),
         (Fault::LosesDeletes, "No serial order"),
     ] {
-        let (ran, _, folder) =
-            against(fault, "--json --verify --connections 4 --seconds 1.5 --rate 400 --burst 600");
+        let (ran, _, folder) = against(fault, &format!("{CALLS} --verify"));
         assert!(ran.status == 3 && ran.printed.contains(story), "{fault:?}: {}", ran.printed);
         let again = run(
             &folder,
@@ -128,6 +136,7 @@ fn each_broken_promise_is_told_and_its_history_saved() {
 fn https_needs_a_certificate_that_is_trusted() {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = rustls::pki_types::PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+    #[allow(deprecated, reason = "ring lacks only post-quantum key exchange")]
     let config = rustls::ServerConfig::builder_with_provider(Arc::new(
         rustls::crypto::ring::default_provider(),
     ));

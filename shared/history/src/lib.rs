@@ -13,6 +13,7 @@
 //!   otherwise `Unknown` if any attempt had no clear answer.
 //! - A write that is sent again without a token may apply twice, and rightly so. Record each
 //!   attempt as a call of its own, and give it new values.
+//! - If an answer does not say what a read saw, as with a replayed token, leave that read out.
 //! - End with reads of every item. A write that nobody looks for cannot be found missing.
 //!
 //! Nothing here does I/O, and the same history always gives the same verdict.
