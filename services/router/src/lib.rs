@@ -2,11 +2,15 @@
 
 mod access;
 mod api;
+mod auth;
 mod error;
-mod routing;
+mod http;
 pub mod legacy;
+mod routing;
 
 pub use access::{Access, Grant};
 pub use api::{Api, ApiRequest};
+pub use auth::{Claim, FileError, KeyEntry, Keys, KeysWatcher, TomlFile, parse_keys};
 pub use error::{ApiError, ApiResult};
+pub use http::{Admission, Endpoint, Limits, serve_monitor};
 pub use routing::Router;

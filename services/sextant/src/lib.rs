@@ -1,1 +1,45 @@
 //! A self-hosted, replicated database with DynamoDB's API and real transactions.
+//!
+//! This crate is the `sextant` command: it reads the configuration, wires the services to a clock,
+//! a disk and the network, and holds the operator's tools. No rule of the database lives here.
+
+mod certificates;
+mod command_line;
+mod config;
+mod front;
+mod health;
+mod init;
+mod keys;
+mod local_cluster;
+mod process;
+mod roles;
+mod status;
+mod survey;
+mod tether;
+
+use clap::Parser;
+
+use command_line::{Command, CommandLine};
+
+/// Runs the command that the process was given, and exits.
+pub fn main() -> ! {
+    let CommandLine { command, serve, logging } = CommandLine::parse();
+    process::prepare(&logging);
+    let outcome = match command.unwrap_or(Command::Serve(serve)) {
+        Command::Serve(flags) => roles::solo(flags),
+        Command::Cluster(flags) => local_cluster::run(flags, &logging),
+        Command::Router(flags) => roles::router(flags),
+        Command::Coordinator(flags) => roles::coordinator(flags),
+        Command::Storage(flags) => roles::storage(flags),
+        Command::Init(flags) => init::run(flags),
+        Command::Certify(flags) => init::certify(flags),
+        Command::Keys(flags) => keys::run(flags),
+        Command::Status(flags) => status::run(flags),
+        Command::Health(flags) => health::run(flags),
+    };
+    if let Err(cause) = outcome {
+        process::report_failure(&logging, &cause);
+        std::process::exit(1);
+    }
+    std::process::exit(0)
+}

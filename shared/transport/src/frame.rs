@@ -3,8 +3,9 @@
 
 use sextant_protocol::Message;
 
-/// Above the largest message: a transaction's hundred old items, each with a new one.
-pub const MAX_FRAME_BYTES: usize = 96 << 20;
+/// Above the largest messages: a transaction's hundred old items, and a packet of log entries from
+/// all the groups that a node leads.
+pub const MAX_FRAME_BYTES: usize = 256 << 20;
 
 pub(crate) const HEADER_BYTES: usize = 4;
 pub(crate) const KEEP_ALIVE: [u8; HEADER_BYTES] = [0; HEADER_BYTES];

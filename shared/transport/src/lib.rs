@@ -18,4 +18,4 @@ pub use frame::{FrameError, MAX_FRAME_BYTES, decode, encode};
 pub use handshake::{Membership, Peer};
 pub use host::{Clock, Host};
 pub use links::Links;
-pub use tls::{MutualTls, TlsError, certificate_name, load_identity};
+pub use tls::{MutualTls, TlsError, certificate_name, https};

@@ -15,7 +15,7 @@ use crate::frame::{self, FrameError, KEEP_ALIVE, MAX_FRAME_BYTES};
 const BUFFER_BYTES: usize = 128 << 10;
 /// One busy peer may not keep the others from being heard.
 const READ_BYTES_PER_TURN: usize = 4 << 20;
-const MAX_QUEUED_BYTES: usize = 2 * MAX_FRAME_BYTES;
+const MAX_QUEUED_BYTES: usize = MAX_FRAME_BYTES;
 /// Silence is counted in ticks that this process lived through, not in elapsed time, so a stall of
 /// its own counts as one tick however long it was.
 const MAX_SILENT_TICKS: u32 = 6;

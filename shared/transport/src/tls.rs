@@ -6,6 +6,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustls::crypto::CryptoProvider;
+use rustls::server::danger::ClientCertVerifier;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
@@ -32,8 +34,36 @@ pub fn certificate_name(node: &str) -> String {
     format!("{node}.node.sextant")
 }
 
-/// Reads a chain of certificates and its private key.
-pub fn load_identity(
+/// For serving HTTPS to clients, who show no certificate.
+pub fn https(certificate: &Path, key: &Path) -> Result<TlsAcceptor, TlsError> {
+    let mut config = server_config(certificate, key, WebPkiClientVerifier::no_client_auth())?;
+    config.alpn_protocols = vec![b"http/1.1".into()];
+    Ok(Arc::new(config).into())
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+fn unusable(path: &Path, cause: impl std::error::Error + Send + Sync + 'static) -> TlsError {
+    TlsError::Unusable { path: path.into(), cause: Box::new(cause) }
+}
+
+fn server_config(
+    certificate: &Path,
+    key: &Path,
+    clients: Arc<dyn ClientCertVerifier>,
+) -> Result<ServerConfig, TlsError> {
+    let (chain, secret) = load_identity(certificate, key)?;
+    ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .expect("ring supports them")
+        .with_client_cert_verifier(clients)
+        .with_single_cert(chain, secret)
+        .map_err(|cause| unusable(key, cause))
+}
+
+fn load_identity(
     certificate: &Path,
     key: &Path,
 ) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), TlsError> {
@@ -60,26 +90,19 @@ pub(crate) struct Holder(CertificateDer<'static>);
 
 impl MutualTls {
     pub fn load(authority: &Path, certificate: &Path, key: &Path) -> Result<MutualTls, TlsError> {
-        fn unusable(
-            path: &Path,
-            cause: impl std::error::Error + Send + Sync + 'static,
-        ) -> TlsError {
-            TlsError::Unusable { path: path.into(), cause: Box::new(cause) }
-        }
         let mut roots = RootCertStore::empty();
         for root in load_certificates(authority)? {
             roots.add(root).map_err(|cause| unusable(authority, cause))?;
         }
         let roots = Arc::new(roots);
-        let (chain, secret) = load_identity(certificate, key)?;
-        let verifier = WebPkiClientVerifier::builder(roots.clone())
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider())
             .build()
             .map_err(|cause| unusable(authority, cause))?;
-        let server = ServerConfig::builder()
-            .with_client_cert_verifier(verifier)
-            .with_single_cert(chain.clone(), secret.clone_key())
-            .map_err(|cause| unusable(key, cause))?;
-        let client = ClientConfig::builder()
+        let server = server_config(certificate, key, verifier)?;
+        let (chain, secret) = load_identity(certificate, key)?;
+        let client = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .expect("ring supports them")
             .with_root_certificates(roots)
             .with_client_auth_cert(chain, secret)
             .map_err(|cause| unusable(key, cause))?;

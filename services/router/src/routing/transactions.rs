@@ -107,7 +107,11 @@ async fn coordinate(
     caller.call(coordinator, Request::Coordinator(request), deadline, 3 * GRACE).await
 }
 
-fn unanswered(caller: &Caller, home: Option<PartitionId>, reply: Result<Reply, Refusal>) -> Failure {
+fn unanswered(
+    caller: &Caller,
+    home: Option<PartitionId>,
+    reply: Result<Reply, Refusal>,
+) -> Failure {
     match (home, reply) {
         (Some(partition), reply) => failure(caller, partition, reply),
         (None, Ok(Reply::Failed(failure))) => failure,

@@ -1,0 +1,330 @@
+//! Every command and flag. The comments here are the text of `--help`.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::builder::{BoolishValueParser, RangedU64ValueParser};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use sextant_protocol::OnConflict;
+use sextant_replication::Settings;
+use sextant_router::Limits;
+
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:8000";
+pub const DEFAULT_PARTITIONS: u32 = 12;
+pub const MAX_PARTITIONS: u32 = 1024;
+
+/// A replicated database with DynamoDB's API and real transactions.
+///
+/// With no command, it runs `serve`.
+#[derive(Parser)]
+#[command(name = "sextant", version, args_conflicts_with_subcommands = true)]
+pub struct CommandLine {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub serve: ServeFlags,
+    #[command(flatten)]
+    pub logging: Logging,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the whole database in one process, with one durable replica
+    Serve(ServeFlags),
+    /// Run a router, two coordinators and six storage nodes as local processes
+    Cluster(ClusterFlags),
+    /// Run a cluster's router, which serves clients
+    Router(RouterFlags),
+    /// Run a cluster's coordinator, which commits transactions
+    Coordinator(NodeFlags),
+    /// Run a cluster's storage node
+    Storage(StorageFlags),
+    /// Write a new cluster's configuration, certificates and first key
+    Init(InitFlags),
+    /// Issue a new certificate for one node of a cluster
+    Certify(CertifyFlags),
+    /// Show, add or remove the keys that clients sign with
+    Keys(KeysFlags),
+    /// Show nodes, leaders and lag; exit 0 only if every replica is there and caught up
+    Status(StatusFlags),
+    /// Ask a process whether it is ready; exit 0 only if it is
+    Health(HealthFlags),
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Logs")]
+pub struct Logging {
+    /// The least level to log: error, warn, info or debug, which logs every request
+    #[arg(long, env = "SEXTANT_LOG", global = true, default_value = "info", value_name = "LEVEL")]
+    pub log: tracing::Level,
+    /// The form of each line
+    #[arg(long, env = "SEXTANT_LOG_FORMAT", global = true, default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct ServeFlags {
+    /// The folder for the data
+    #[arg(long, env = "SEXTANT_DATA", default_value = "./sextant-data", value_name = "FOLDER")]
+    pub data: PathBuf,
+    /// Keep nothing on disk, whatever --data says
+    #[arg(long, env = "SEXTANT_IN_MEMORY", value_parser = BoolishValueParser::new())]
+    pub in_memory: bool,
+    #[command(flatten)]
+    pub conflicts: ConflictFlag,
+    #[command(flatten)]
+    pub metrics: MetricsFlag,
+    #[command(flatten)]
+    pub front: FrontFlags,
+    #[command(flatten)]
+    pub disk: DiskFlags,
+}
+
+#[derive(Args)]
+pub struct ClusterFlags {
+    /// The folder for the configuration, the logs and each node's data
+    #[arg(long, env = "SEXTANT_DATA", default_value = "./sextant-cluster", value_name = "FOLDER")]
+    pub data: PathBuf,
+    #[command(flatten)]
+    pub partitions: PartitionsFlag,
+    #[command(flatten)]
+    pub conflicts: ConflictFlag,
+    #[command(flatten)]
+    pub front: FrontFlags,
+    #[command(flatten)]
+    pub disk: DiskFlags,
+}
+
+#[derive(Args)]
+pub struct NodeFlags {
+    /// The cluster's configuration
+    #[arg(long, env = "SEXTANT_CONFIG", value_name = "FILE")]
+    pub config: PathBuf,
+    /// This node's name in the configuration
+    #[arg(long, env = "SEXTANT_NAME")]
+    pub name: String,
+    #[command(flatten)]
+    pub metrics: MetricsFlag,
+    /// Stop when the `sextant cluster` that runs in this folder does
+    #[arg(long, hide = true)]
+    pub tether: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct RouterFlags {
+    #[command(flatten)]
+    pub node: NodeFlags,
+    #[command(flatten)]
+    pub front: FrontFlags,
+}
+
+#[derive(Args)]
+pub struct StorageFlags {
+    #[command(flatten)]
+    pub node: NodeFlags,
+    /// The folder for the data [default: as configured]
+    #[arg(long, env = "SEXTANT_DATA", value_name = "FOLDER")]
+    pub data: Option<PathBuf>,
+    #[command(flatten)]
+    pub disk: DiskFlags,
+}
+
+#[derive(Args)]
+pub struct InitFlags {
+    /// The folder in which to write one folder for each node
+    #[arg(long, env = "SEXTANT_OUT", default_value = "./sextant-config", value_name = "FOLDER")]
+    pub out: PathBuf,
+    /// Storage nodes: two or more in each of three zones. The default port is 7000
+    #[arg(long, env = "SEXTANT_STORAGE", value_name = "ZONE=HOST[:PORT]")]
+    #[arg(required = true, num_args = 1.., value_delimiter = ',')]
+    pub storage: Vec<String>,
+    /// Coordinators. The default port is 7001
+    #[arg(long, env = "SEXTANT_COORDINATOR", value_name = "HOST[:PORT]")]
+    #[arg(required = true, num_args = 1.., value_delimiter = ',')]
+    pub coordinator: Vec<String>,
+    /// Routers, as clients name them. The default port is 8000
+    #[arg(long, env = "SEXTANT_ROUTER", value_name = "HOST[:PORT]")]
+    #[arg(required = true, num_args = 1.., value_delimiter = ',')]
+    pub router: Vec<String>,
+    /// Have routers serve plain HTTP, for use on loopback or behind a proxy that ends TLS
+    #[arg(long, env = "SEXTANT_PLAIN_HTTP", value_parser = BoolishValueParser::new())]
+    pub plain_http: bool,
+    /// If the folder already holds a cluster, leave it and succeed
+    #[arg(long, env = "SEXTANT_IF_ABSENT", value_parser = BoolishValueParser::new())]
+    pub if_absent: bool,
+    #[command(flatten)]
+    pub partitions: PartitionsFlag,
+    #[command(flatten)]
+    pub conflicts: ConflictFlag,
+}
+
+#[derive(Args)]
+pub struct CertifyFlags {
+    /// The configuration in the admin folder, which has the authority's key
+    #[arg(long, env = "SEXTANT_CONFIG", value_name = "FILE")]
+    pub config: PathBuf,
+    /// The node's name in the configuration, or `admin`
+    #[arg(long, env = "SEXTANT_NAME")]
+    pub name: String,
+    /// For a router, the names or addresses by which clients reach it over HTTPS
+    #[arg(long, env = "SEXTANT_HOST", num_args = 1.., value_delimiter = ',')]
+    pub host: Vec<String>,
+    /// The folder in which to write NAME.pem and NAME.key
+    #[arg(long, env = "SEXTANT_OUT", value_name = "FOLDER")]
+    pub out: PathBuf,
+}
+
+#[derive(Args)]
+pub struct KeysFlags {
+    /// The keys file
+    #[arg(long, env = "SEXTANT_KEYS", global = true, default_value = "keys.toml")]
+    #[arg(value_name = "FILE")]
+    pub keys: PathBuf,
+    #[command(subcommand)]
+    pub action: KeysAction,
+}
+
+#[derive(Subcommand)]
+pub enum KeysAction {
+    /// Print a key as the variables that AWS's tools read
+    Show { id: String },
+    /// Add a key with a random secret, and print it. The file is made if it is missing
+    Add {
+        id: String,
+        /// What the key may do
+        #[arg(long, env = "SEXTANT_ACCESS", value_parser = ["read", "write", "admin"])]
+        access: String,
+        /// Patterns of the tables that it may use, such as 'orders*' [default: all]
+        #[arg(long, env = "SEXTANT_TABLES", num_args = 1.., value_delimiter = ',')]
+        tables: Option<Vec<String>>,
+    },
+    /// Remove a key
+    Remove { id: String },
+}
+
+#[derive(Args)]
+pub struct StatusFlags {
+    /// The cluster's configuration
+    #[arg(long, env = "SEXTANT_CONFIG", value_name = "FILE")]
+    pub config: PathBuf,
+    /// Whose certificate to present, if the cluster uses TLS
+    #[arg(long, env = "SEXTANT_NAME", default_value = crate::config::ADMIN)]
+    pub name: String,
+    /// Print JSON
+    #[arg(long, env = "SEXTANT_JSON", value_parser = BoolishValueParser::new())]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct HealthFlags {
+    /// Where the process serves its health and metrics
+    #[arg(long, env = "SEXTANT_METRICS", value_name = "HOST:PORT", value_parser = socket_address)]
+    pub metrics: SocketAddr,
+}
+
+#[derive(Args)]
+pub struct MetricsFlag {
+    /// Serve /live, /ready and /metrics here, in plain HTTP
+    #[arg(long = "metrics", env = "SEXTANT_METRICS", value_name = "HOST:PORT")]
+    #[arg(value_parser = socket_address)]
+    pub address: Option<SocketAddr>,
+}
+
+#[derive(Args)]
+pub struct PartitionsFlag {
+    /// How many partitions a new cluster has; it cannot be changed later [default: 12]
+    #[arg(long = "partitions", env = "SEXTANT_PARTITIONS")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=MAX_PARTITIONS.into()))]
+    pub count: Option<u32>,
+}
+
+#[derive(Args)]
+pub struct ConflictFlag {
+    /// What a transaction does when another has its item
+    #[arg(long, env = "SEXTANT_ON_CONFLICT", default_value = "wait", value_name = "wait|cancel")]
+    #[arg(value_parser = conflict_mode)]
+    pub on_conflict: OnConflict,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Clients")]
+pub struct FrontFlags {
+    /// Where to serve clients [default: 127.0.0.1:8000, or for a router as configured]
+    #[arg(long, env = "SEXTANT_LISTEN", value_name = "HOST:PORT", value_parser = socket_address)]
+    pub listen: Option<SocketAddr>,
+    /// Serve only requests signed with a key from this file, which is read again when it changes
+    #[arg(long, env = "SEXTANT_KEYS", value_name = "FILE")]
+    pub keys: Option<PathBuf>,
+    /// Accept any credentials, even on an address beyond loopback
+    #[arg(long, env = "SEXTANT_NO_AUTH", value_parser = BoolishValueParser::new())]
+    pub no_auth: bool,
+    /// Serve HTTPS with this chain of certificates, in PEM form
+    #[arg(long, env = "SEXTANT_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// The private key for --tls-cert
+    #[arg(long, env = "SEXTANT_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// Threads for serving [default: 1 with up to two cores, and otherwise one for each core]
+    #[arg(long, env = "SEXTANT_THREADS")]
+    pub threads: Option<NonZeroUsize>,
+    /// Open connections, beyond which the longest idle are closed
+    #[arg(long, env = "SEXTANT_MAX_CONNECTIONS", value_name = "COUNT")]
+    #[arg(default_value_t = Limits::default().connections as u32)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_connections: u32,
+    /// Requests in flight, beyond which the answer is ThrottlingException
+    #[arg(long, env = "SEXTANT_MAX_REQUESTS", value_name = "COUNT")]
+    #[arg(default_value_t = Limits::default().requests as u32)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_requests: u32,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Disk")]
+pub struct DiskFlags {
+    /// A storage node's cache of its data
+    #[arg(long, env = "SEXTANT_CACHE_MB", default_value_t = 256, value_name = "MB")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pub cache_mb: u32,
+    /// Start a checkpoint when this much has been written that only memory and the log hold
+    #[arg(long, env = "SEXTANT_WRITE_BEHIND_BYTES", value_name = "BYTES")]
+    #[arg(default_value_t = Settings::default().write_behind_bytes, value_parser = checkpoint_limit())]
+    pub write_behind_bytes: usize,
+    /// Start a checkpoint when the log has grown this much since the last
+    #[arg(long, env = "SEXTANT_LOG_BYTES", value_name = "BYTES")]
+    #[arg(default_value_t = Settings::default().log_bytes, value_parser = checkpoint_limit())]
+    pub log_bytes: usize,
+}
+
+fn checkpoint_limit() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1 << 10..=1 << 40)
+}
+
+fn socket_address(text: &str) -> Result<SocketAddr, String> {
+    let expected = "expected HOST:PORT, such as 127.0.0.1:8000";
+    let addresses = text.to_socket_addrs().map_err(|cause| format!("{cause}; {expected}"))?;
+    // `localhost` names two addresses, and more clients try the IPv4 one.
+    addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| expected.into())
+}
+
+pub fn conflict_mode(text: &str) -> Result<OnConflict, &'static str> {
+    match text.to_ascii_lowercase().as_str() {
+        "wait" => Ok(OnConflict::Wait),
+        "cancel" => Ok(OnConflict::Cancel),
+        _ => Err(r#"expected "wait" or "cancel""#),
+    }
+}
+
+pub fn conflict_mode_name(mode: OnConflict) -> &'static str {
+    match mode {
+        OnConflict::Wait => "wait",
+        OnConflict::Cancel => "cancel",
+    }
+}
