@@ -18,7 +18,7 @@ mod update;
 pub use condition::{Comparator, Condition, Operand, Step, Test};
 pub use constants::{Constant, Constants};
 pub use key_condition::{KeyCondition, KeyTest};
-pub use operands::MAX_IN_OPERANDS;
+pub use operands::{MAX_IN_OPERANDS, describe};
 pub use parse::{MAX_EXPRESSION_BYTES, MAX_OPERATORS};
 pub use path::{Path, Segment};
 pub use placeholders::Placeholders;

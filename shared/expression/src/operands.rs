@@ -100,7 +100,7 @@ fn check_bounds(low: &Value, high: &Value) -> Result<(), Invalid> {
 }
 
 /// A value as DynamoDB shows it in an error: `AttributeValue: {N:7}`.
-fn describe(value: &Value) -> String {
+pub fn describe(value: &Value) -> String {
     if let Value::S(text) = value {
         return format!("AttributeValue: {{S:{}}}", excerpt(text));
     }
