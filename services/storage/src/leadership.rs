@@ -38,9 +38,13 @@ enum Stage {
     Serving,
     /// Some answers wait for other requests, as a blind write's does for an older transaction. Only
     /// requests that would add to those are turned away.
-    WindingDown { until: Duration },
+    WindingDown {
+        until: Duration,
+    },
     /// Every request is turned away, and the last answers wait for their quorum.
-    Closed { until: Duration },
+    Closed {
+        until: Duration,
+    },
     HandedOver,
 }
 
@@ -129,6 +133,7 @@ impl Leadership {
     pub fn answer(&mut self, replicas: &mut Replicas) {
         if let Role::Partition(partition) = &mut self.role {
             partition.answer_blind_writes(&self.caller, self.settled);
+            partition.deliver(&self.caller, self.settled);
         }
         let now = self.caller.now();
         if let Stage::WindingDown { until } = self.stage

@@ -23,11 +23,22 @@ counters! {
     RESUMPTIONS "sextant_resumptions_total" "Committed transactions handed to a coordinator again",
     FENCED_COMMITS "sextant_fenced_commits_total" "Commits that the ledger refused as too old",
     LEDGER_REMOVALS "sextant_ledger_removals_total" "Ledger records removed for their age",
+    BACKFILLED "sextant_backfilled_items_total" "Items that a backfill visited",
+    BACKLOG_REFUSALS "sextant_index_backlog_refusals_total" "Writes refused for a full outbox",
+    REPEATED_PARCELS "sextant_repeated_parcels_total" "Index deliveries ignored as repeats",
+    EXPIRED "sextant_expired_items_total" "Items removed for their time to live",
+    TRIMMED "sextant_trimmed_changes_total" "Changes removed from histories for their age",
 }
 
 pub(crate) static WAITING: LazyLock<Histogram> = LazyLock::new(|| {
     let buckets = exponential_buckets(0.0005, 2.0, 15).expect("the buckets grow");
     register_histogram!("sextant_wait_seconds", "Time that operations queued for items", buckets)
+        .expect(UNIQUE)
+});
+
+pub(crate) static INDEX_LAG: LazyLock<Histogram> = LazyLock::new(|| {
+    let buckets = exponential_buckets(0.05 / 64.0, 2.0, 15).expect("the buckets grow");
+    register_histogram!("sextant_index_lag_seconds", "Time that parcels spent in outboxes", buckets)
         .expect(UNIQUE)
 });
 

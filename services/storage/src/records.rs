@@ -19,7 +19,7 @@ pub(crate) enum Space {
     Tables = 2,
     /// By table id: tables that were deleted, so that a late message cannot bring one back.
     Dropped = 3,
-    /// By table or index id: key spaces that are still to be emptied.
+    /// By their first key: ranges that are still to be emptied.
     Purges = 4,
     /// By table or index id.
     Usage = 5,
@@ -35,6 +35,20 @@ pub(crate) enum Space {
     Catalog = 10,
     /// In the catalog's group, one record: the next id for a table or an index.
     NextId = 11,
+    /// By parcel number: index entries that another partition has yet to acknowledge.
+    Outbox = 12,
+    /// By partition id: the number of the last parcel from it that has been applied.
+    Receipts = 13,
+    /// By index id, or by table id for an expiry index: how far its backfill has come.
+    Backfills = 14,
+    /// By table id: the bounds of its history and of its shards.
+    Histories = 15,
+    /// By table id and sequence number.
+    Changes = 16,
+    /// By table id: the generation of its expiry index.
+    Schedules = 17,
+    /// By table id, generation, second and item key. The value is empty.
+    Expiries = 18,
 }
 
 const PREFIX_BYTES: usize = 4;

@@ -88,6 +88,13 @@ impl Caller {
         self.0.clock.borrow().micros(self.0.now.get())
     }
 
+    /// Whether the clock rests on enough of the partition's replicas to outvote a wrong one.
+    pub fn is_clock_corrected(&self, partition: PartitionId) -> bool {
+        let (clock, replicas) = (self.0.clock.borrow(), self.layout().replicas(partition));
+        let heard = replicas.iter().filter(|&&node| clock.has_heard(node)).count();
+        heard > replicas.len() / 2 && heard >= replicas.len().min(3)
+    }
+
     pub fn clock_offset_micros(&self) -> i64 {
         self.0.clock.borrow().offset_micros()
     }

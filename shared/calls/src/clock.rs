@@ -53,6 +53,10 @@ impl Clock {
         self.origins.remove(&peer);
     }
 
+    pub fn has_heard(&self, peer: NodeId) -> bool {
+        self.origins.contains_key(&peer)
+    }
+
     pub fn micros(&self, now: Now) -> u64 {
         self.origin.saturating_add(now.elapsed.as_micros() as i64).max(0) as u64
     }

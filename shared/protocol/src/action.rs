@@ -29,7 +29,10 @@ pub enum Effect {
     Check,
     Put(PackedItem),
     /// Starts from `key`, the key attributes alone, when the item is absent.
-    Update { key: Item, update: Update },
+    Update {
+        key: Item,
+        update: Update,
+    },
     Delete,
 }
 
@@ -53,7 +56,9 @@ pub struct Returns {
 pub enum ActionResult {
     /// The action was fine. It took effect only if all others of its transaction were fine too.
     Done(Done),
-    ConditionFailed { old: Option<PackedItem> },
+    ConditionFailed {
+        old: Option<PackedItem>,
+    },
     /// The update cannot be applied to the stored item. This is DynamoDB's text for the reason.
     Invalid(String),
     /// Another transaction had the item for too long, or at all under `--on-conflict cancel`.

@@ -6,16 +6,25 @@ use sextant_item::{Table, TableId};
 /// Each may be sent twice. A change is answered once every partition enforces it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum CatalogRequest {
-    Get { name: String },
+    Get {
+        name: String,
+    },
     /// Tables in the order of their names.
-    List { after: Option<String>, limit: u32 },
+    List {
+        after: Option<String>,
+        limit: u32,
+    },
     /// The catalog sets the ids, the version and the status.
     Create(Box<Table>),
     /// Takes effect only if the stored table still has this id and version. The catalog gives ids
     /// to new indexes.
     Replace(Box<Table>),
     /// Takes effect only if the stored table still has this id and version.
-    Delete { name: String, id: TableId, version: u64 },
+    Delete {
+        name: String,
+        id: TableId,
+        version: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -55,10 +55,18 @@ pub enum Verdict {
 /// A record as it stands after a verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Decision {
-    Won { winner: Timestamp, meaning: Meaning },
+    Won {
+        winner: Timestamp,
+        meaning: Meaning,
+    },
     /// No attempt at or below `fence` can commit. `cancelled` speaks of the verdict's request.
-    Open { fence: Timestamp, cancelled: bool },
+    Open {
+        fence: Timestamp,
+        cancelled: bool,
+    },
     /// The request was issued at or below the ledger's floor, so it may be a late copy of one whose
     /// record is gone. Only a router that is still waiting may issue it again.
-    Forgotten { floor: Timestamp },
+    Forgotten {
+        floor: Timestamp,
+    },
 }

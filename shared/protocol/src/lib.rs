@@ -6,20 +6,24 @@
 
 mod action;
 mod catalog;
+mod history;
 mod layout;
 mod ledger;
 mod message;
 mod operation;
 mod page;
+mod parcel;
 mod service;
 mod timestamp;
 
 pub use action::*;
 pub use catalog::*;
+pub use history::*;
 pub use layout::*;
 pub use ledger::*;
 pub use message::*;
 pub use operation::*;
 pub use page::*;
+pub use parcel::*;
 pub use service::*;
 pub use timestamp::*;

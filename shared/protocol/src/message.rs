@@ -1,5 +1,6 @@
 //! All that crosses a link.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,7 +9,8 @@ use sextant_item::{ItemKey, Table, TableId};
 
 use crate::{
     ActionResult, Actions, CatalogReply, CatalogRequest, Decision, Failure, LedgerKey, Page,
-    PageRequest, PartitionId, Ticket, Timestamp, Transaction, Usage, Verdict,
+    PageRequest, Parcel, PartitionId, ShardReply, ShardRequest, Ticket, Timestamp, Transaction,
+    Usage, Verdict,
 };
 
 /// Pairs a reply with its request. A process starts counting at random, so that a reply meant for
@@ -19,8 +21,15 @@ pub struct CallId(pub u64);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Message {
     /// `budget` is how long the request may wait for its turn.
-    Request { id: CallId, budget: Duration, request: Request },
-    Reply { id: CallId, reply: Result<Reply, Refusal> },
+    Request {
+        id: CallId,
+        budget: Duration,
+        request: Request,
+    },
+    Reply {
+        id: CallId,
+        reply: Result<Reply, Refusal>,
+    },
     /// Sent when a link comes up, at every ping interval, and when its news changes.
     Beacon(Beacon),
     /// Between storage nodes. Only the replication crate can read it.
@@ -66,6 +75,10 @@ pub enum PartitionRequest {
     /// From the catalog: enforce this definition, or drop the table if it is being deleted.
     /// Answered by [`Reply::Flag`]: whether the partition has no backfill left to do for it.
     Install(Box<Table>),
+    /// From another partition's outbox, oldest first. Answered by [`Reply::Done`].
+    Deliver { source: PartitionId, parcels: Vec<Arc<Parcel>> },
+    /// Answered by [`Reply::Shard`].
+    Shard(ShardRequest),
     /// Answered by [`Reply::Usage`].
     Usage(Vec<TableId>),
     /// To the catalog's group. Answered by [`Reply::Catalog`].
@@ -81,7 +94,15 @@ pub enum LocalKind {
     EventualRead,
     ReadTransaction,
     /// The ledger record is in the same partition. `issued` also serves as the attempt's name.
-    WriteTransaction { ticket: Ticket, issued: Timestamp },
+    WriteTransaction {
+        ticket: Ticket,
+        issued: Timestamp,
+    },
+    /// From a leader to itself: Deletes that apply only to items whose time to live had run out
+    /// before this second.
+    Expire {
+        now_seconds: u64,
+    },
 }
 
 /// Tells a hold from a repeat of it.
@@ -95,12 +116,22 @@ pub struct HoldName {
 pub enum CoordinatorRequest {
     /// Answered by [`Reply::Transaction`] or [`Reply::Failed`], as is `Read`, or by
     /// [`Reply::TooOld`] if the ledger may have forgotten requests as old as `issued`.
-    Write { ticket: Ticket, issued: Timestamp, actions: Actions },
-    Read { actions: Actions },
+    Write {
+        ticket: Ticket,
+        issued: Timestamp,
+        actions: Actions,
+    },
+    Read {
+        actions: Actions,
+    },
     /// Answered by [`Reply::Flag`]: whether the coordinator is still running that attempt.
     Inquire(Timestamp),
     /// From the ledger: finish this committed transaction. Answered by [`Reply::Done`].
-    Resume { key: LedgerKey, winner: Timestamp, keys: Vec<ItemKey> },
+    Resume {
+        key: LedgerKey,
+        winner: Timestamp,
+        keys: Vec<ItemKey>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -108,12 +139,16 @@ pub enum Reply {
     Done,
     Flag(bool),
     Results(Vec<ActionResult>),
-    Held { results: Vec<ActionResult>, hold: HoldName },
+    Held {
+        results: Vec<ActionResult>,
+        hold: HoldName,
+    },
     /// Try again above this timestamp.
     TooOld(Timestamp),
     Decision(Decision),
     Transaction(Transaction),
     Page(Page),
+    Shard(ShardReply),
     Usage(Vec<Usage>),
     Catalog(CatalogReply),
     Status(NodeStatus),

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use sextant_item::TableId;
 
 use crate::{
-    Action, ActionResult, CatalogReply, CatalogRequest, Page, PageRequest, PartitionId, Ticket,
-    Usage,
+    Action, ActionResult, CatalogReply, CatalogRequest, Page, PageRequest, PartitionId, ShardReply,
+    ShardRequest, Ticket, Usage,
 };
 
 /// No two actions of one operation may name the same item.
@@ -27,6 +27,9 @@ pub enum Operation {
     Refuse { ticket: Ticket },
     /// Answered by [`Outcome::Page`].
     Page(PageRequest),
+    /// Reads one partition's shard of a stream, or else every partition's. Answered by
+    /// [`Outcome::Shards`], which leaves out a partition that does not exist.
+    Shards { only: Option<PartitionId>, request: ShardRequest },
     /// Answered by [`Outcome::Catalog`].
     Catalog(CatalogRequest),
     /// Sums tables or indexes over all partitions. Answered by [`Outcome::Usage`].
@@ -41,6 +44,7 @@ pub enum Outcome {
     Batch(Vec<Result<ActionResult, Failure>>),
     Transaction(Transaction),
     Page(Page),
+    Shards(Vec<(PartitionId, ShardReply)>),
     Catalog(CatalogReply),
     Usage(Vec<Usage>),
     Ready,

@@ -18,7 +18,10 @@ pub struct Now {
 
 #[derive(Debug)]
 pub enum Event {
-    Message { from: NodeId, message: Message },
+    Message {
+        from: NodeId,
+        message: Message,
+    },
     /// A link can carry messages. It delivers them in order and at most once.
     Up(NodeId),
     /// A link broke. What was sent on it may or may not have arrived, and nothing is sent until it
@@ -69,7 +72,7 @@ pub enum OnConflict {
     Cancel,
 }
 
-/// What all services of a cluster must agree on. Only the simulation varies the durations.
+/// What all services of a cluster must agree on. Only the simulation varies the figures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
     pub on_conflict: OnConflict,
@@ -81,6 +84,13 @@ pub struct Policy {
     pub ledger_retention: Duration,
     /// How often a process asks the others for their clocks and the partitions that they lead.
     pub ping_interval: Duration,
+    /// How long a change stays in a table's history.
+    pub history_retention: Duration,
+    /// With this much waiting for other partitions' index entries, a partition refuses writes to
+    /// tables that have global indexes.
+    pub outbox_bytes: usize,
+    /// The items that one round of chores may backfill, expire or trim.
+    pub chore_keys: usize,
 }
 
 impl Default for Policy {
@@ -91,6 +101,9 @@ impl Default for Policy {
             recovery_after: Duration::from_secs(1),
             ledger_retention: Duration::from_secs(600),
             ping_interval: Duration::from_millis(500),
+            history_retention: Duration::from_secs(24 * 60 * 60),
+            outbox_bytes: 4 << 20,
+            chore_keys: 500,
         }
     }
 }

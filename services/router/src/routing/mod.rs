@@ -6,6 +6,7 @@
 
 mod items;
 mod pages;
+mod shards;
 mod tables;
 mod transactions;
 
@@ -64,6 +65,9 @@ async fn run(caller: &Caller, operation: Operation) -> Result<Outcome, Failure> 
             Outcome::Transaction(transactions::refuse(caller, ticket).await?)
         }
         Operation::Page(request) => Outcome::Page(Box::pin(pages::page(caller, request)).await?),
+        Operation::Shards { only, request } => {
+            Outcome::Shards(shards::read(caller, only, request).await?)
+        }
         Operation::Catalog(request) => Outcome::Catalog(tables::catalog(caller, request).await?),
         Operation::Usage(ids) => Outcome::Usage(tables::usage(caller, ids).await?),
         Operation::Ready => {

@@ -42,8 +42,13 @@ struct Record {
 #[derive(Serialize, Deserialize)]
 enum Fate {
     /// Each cancelled request, with the ledger's age at the time.
-    Open { cancelled: Vec<(RequestId, u64)> },
-    Won { winner: Timestamp, meaning: Meaning },
+    Open {
+        cancelled: Vec<(RequestId, u64)>,
+    },
+    Won {
+        winner: Timestamp,
+        meaning: Meaning,
+    },
 }
 
 /// Kept apart from its record, because it usually lives for milliseconds and never reaches sled.
@@ -140,7 +145,8 @@ impl Ledger {
                 } else if issued <= floor {
                     return Ok(Decision::Forgotten { floor });
                 }
-                (record.fate, record.changed_ms) = (Fate::Won { winner: timestamp, meaning }, age_ms);
+                (record.fate, record.changed_ms) =
+                    (Fate::Won { winner: timestamp, meaning }, age_ms);
                 if !keys.is_empty() {
                     let open = Unfinished { key, winner: timestamp, keys };
                     records::write(&mut turn.log, Space::Unfinished.key(&key.0), &open);
@@ -186,7 +192,8 @@ impl Ledger {
         if age_ms >= due_ms {
             self.sweep(turn, age_ms, budget.min(SWEEP_MAX))?;
         }
-        if self.state.floor > floor || age_ms >= self.state.age_ms + retention_ms(turn.caller) / 60 {
+        if self.state.floor > floor || age_ms >= self.state.age_ms + retention_ms(turn.caller) / 60
+        {
             self.state.age_ms = age_ms;
             records::write(&mut turn.log, Space::LedgerState.key(&[]), &self.state);
         }
@@ -215,14 +222,16 @@ impl Ledger {
 
     fn sweep(&mut self, turn: &mut Turn<'_>, age_ms: u64, budget: usize) -> Result<()> {
         let retention_ms = retention_ms(turn.caller);
-        let (start, mut seen, mut expired) = (std::mem::take(&mut self.sweep.cursor), 0, Vec::new());
+        let (start, mut seen, mut expired) =
+            (std::mem::take(&mut self.sweep.cursor), 0, Vec::new());
         Space::Ledger.visit(&turn.log.view(), &start, |key, record: Record| {
             if seen == budget {
                 self.sweep.cursor = key.to_vec();
                 return false;
             }
             seen += 1;
-            let complete = key.try_into().is_ok_and(|key| !self.unfinished.contains_key(&LedgerKey(key)));
+            let complete =
+                key.try_into().is_ok_and(|key| !self.unfinished.contains_key(&LedgerKey(key)));
             if complete && age_ms >= record.changed_ms + retention_ms {
                 self.state.floor = self.state.floor.max(record.fence);
                 expired.push(Space::Ledger.key(key));
@@ -235,7 +244,8 @@ impl Ledger {
         metrics::LEDGER_REMOVALS.inc_by(expired.len() as u64);
         expired.into_iter().for_each(|key| turn.log.delete(key));
         if self.sweep.cursor.is_empty() {
-            self.sweep.due_ms = self.sweep.oldest_ms.take().map(|oldest_ms| oldest_ms + retention_ms);
+            self.sweep.due_ms =
+                self.sweep.oldest_ms.take().map(|oldest_ms| oldest_ms + retention_ms);
         }
         Ok(())
     }

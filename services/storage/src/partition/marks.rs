@@ -5,8 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use sextant_calls::{Caller, GRACE};
-use sextant_item::{ItemKey, PackedItem};
-use sextant_protocol::{HoldName, LedgerKey, NodeId, OnConflict, Refusal, Timestamp};
+use sextant_item::{ItemKey, PackedItem, TableId};
+use sextant_protocol::{Cause, HoldName, LedgerKey, NodeId, OnConflict, Refusal, Timestamp};
 use sextant_replication::View;
 
 use super::Partition;
@@ -59,8 +59,13 @@ impl Mark {
         Mark { record, since: caller.now(), inquiry_due: arrived + caller.policy().recovery_after }
     }
 
+    pub fn has_superseded(&self, table: TableId) -> bool {
+        self.record.items.iter().any(|item| item.superseded && item.key.table() == table)
+    }
+
     pub fn written_keys(&self) -> impl Iterator<Item = &ItemKey> {
-        let writes = self.record.items.iter().filter(|item| matches!(item.intent, Intent::Write(_)));
+        let writes =
+            self.record.items.iter().filter(|item| matches!(item.intent, Intent::Write(_)));
         writes.map(|item| &item.key)
     }
 }
@@ -141,7 +146,7 @@ impl Partition {
                     metrics::THOMAS_DISCARDS.inc();
                 } else {
                     let old = items::read(&turn.log.view(), &key)?;
-                    self.apply(turn, &key, old, new, timestamp)?;
+                    self.apply(turn, &key, old, new, timestamp, Cause::User)?;
                 }
             }
         }
@@ -156,13 +161,16 @@ impl Partition {
         old: Option<Stored>,
         new: Option<PackedItem>,
         timestamp: Timestamp,
+        cause: Cause,
     ) -> Result<()> {
         // Marks outlive their table. Committing one of those changes nothing.
         if self.tables.get(item.table()).is_none() {
             return Ok(());
         }
         self.supersede_older(turn, item, timestamp);
-        self.items.write(&mut turn.log, item, old.as_ref().map(|old| &old.item), new, timestamp);
+        let old = old.as_ref().map(|old| &old.item);
+        self.derive(turn, item, [old, new.as_ref()], timestamp, cause)?;
+        self.items.write(&mut turn.log, item, old, new, timestamp);
         Ok(())
     }
 

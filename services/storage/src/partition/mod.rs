@@ -2,18 +2,25 @@
 //!
 //! An operation is admitted (`admit`), waits for its turn (`queue`), runs (`run`) and is answered.
 //! A prepare leaves a mark (`marks`) and a read transaction a hold, which are claims in the `lanes`
-//! of their items until they are finished. Two invariants carry the guarantees:
+//! of their items until they are finished. Indexes, streams and TTL follow from applied writes
+//! (`derive`). Two invariants carry the guarantees:
 //!
 //! - Conflicting operations take effect in the order of their timestamps.
 //! - An operation only ever waits for older ones, so there is no deadlock.
 
 mod admit;
+mod backfill;
+mod derive;
 mod evaluate;
+mod expiry;
+mod history;
+mod indexes;
 mod items;
 mod lanes;
 mod ledger;
 mod marks;
 mod operation;
+mod outbox;
 mod page;
 mod queue;
 mod readers;
@@ -31,11 +38,16 @@ use sextant_protocol::{
 };
 use sextant_replication::{Urgency, View};
 
+use self::backfill::Backfills;
+use self::derive::Earlier;
+use self::expiry::Expiry;
+use self::history::Histories;
 use self::items::Items;
 use self::lanes::Lanes;
 use self::ledger::Ledger;
 use self::marks::{Hold, Mark};
 use self::operation::{Kind, Operation};
+use self::outbox::Outbox;
 use self::readers::{Read, Reader};
 use self::tables::Tables;
 use self::thomas::Thomas;
@@ -61,6 +73,11 @@ pub(crate) struct Partition {
     holds_given: u64,
     waiters: BTreeMap<Timestamp, Operation>,
     readers: Vec<Reader>,
+    outbox: Outbox,
+    backfills: Backfills,
+    histories: Histories,
+    earlier: Earlier,
+    expiry: Expiry,
 }
 
 impl Partition {
@@ -79,6 +96,11 @@ impl Partition {
             holds_given: 0,
             waiters: BTreeMap::new(),
             readers: Vec::new(),
+            outbox: Outbox::load(view, caller, id, term)?,
+            backfills: Backfills::load(view, term)?,
+            histories: Histories::load(view)?,
+            earlier: Earlier::new(),
+            expiry: Expiry::load(view)?,
         };
         partition.inherit_marks(view, caller)?;
         Ok(partition)
@@ -119,9 +141,11 @@ impl Partition {
                 turn.answer_with(Urgency::Lazy, to, Reply::Done);
                 return Ok(());
             }
-            Asked::Install(table) => {
-                let filled = self.tables.install(turn, &mut self.items, *table)?;
-                turn.answer(to, Reply::Flag(filled));
+            Asked::Install(table) => return self.install(turn, *table, to),
+            Asked::Deliver { source, parcels } => return self.receive(turn, source, &parcels, to),
+            Asked::Shard(request) => {
+                let shard = self.histories.read(&turn.log.view(), turn.caller, request)?;
+                turn.answer(to, Reply::Shard(shard));
                 return Ok(());
             }
             Asked::Usage(ids) => {
@@ -158,7 +182,9 @@ impl Partition {
         let operation = Operation { kind, timestamp, steps, to, arrived, deadline };
         if winding_down && operation.is_blind_single() {
             turn.refuse(to, Refusal::Elsewhere);
-        } else if operation.writes() && turn.log.is_congested() {
+        } else if operation.writes()
+            && (turn.log.is_congested() || self.is_backlogged(turn.caller, &operation))
+        {
             turn.refuse(to, Refusal::Overloaded);
         } else {
             self.arrive(turn, operation)?;
@@ -172,9 +198,11 @@ impl Partition {
             self.recover(turn.caller);
             self.ledger.chores(turn)?;
             self.tables.purge(turn)?;
+            self.derived_chores(turn)?;
         }
         self.advance(turn)?;
         self.serve_readers(turn)?;
+        self.save_derived(turn);
         self.items.save(&mut turn.log);
         Ok(())
     }

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use sextant_calls::{GRACE, ReplyTo};
 use sextant_item::{ItemKey, KeyRange, Table, TableId};
-use sextant_protocol::{Actions, Failure, LocalKind, PageRequest, PartitionRequest, Reply, Timestamp};
+use sextant_protocol::{
+    Actions, Failure, LocalKind, PageRequest, PartitionRequest, Reply, Timestamp,
+};
 use sextant_replication::View;
 
 use super::evaluate::evaluate;
@@ -39,7 +41,9 @@ impl Read {
     /// The tables that it reads, with the versions that it was checked against.
     fn tables(&self) -> Vec<(TableId, u64)> {
         match self {
-            Read::Items(gets) => gets.iter().map(|get| (get.key.table(), get.table_version)).collect(),
+            Read::Items(gets) => {
+                gets.iter().map(|get| (get.key.table(), get.table_version)).collect()
+            }
             Read::Page(page) => vec![(page.table, page.table_version)],
         }
     }
@@ -123,7 +127,8 @@ impl Partition {
     }
 
     fn answer_read(&mut self, turn: &mut Turn<'_>, read: &Read, to: ReplyTo) -> Result<()> {
-        let tables = read.tables().into_iter().map(|(id, version)| self.tables.current(id, version));
+        let tables =
+            read.tables().into_iter().map(|(id, version)| self.tables.current(id, version));
         let reply = match tables.collect::<std::result::Result<Vec<_>, _>>() {
             Ok(tables) => read.reply(&turn.log.view(), &tables)?,
             Err(stale) => {
@@ -136,7 +141,8 @@ impl Partition {
             Read::Items(gets) => {
                 for key in gets.iter().map(|get| &get.key) {
                     self.thomas.see(key);
-                    unsettled |= turn.log.is_unsettled(key.as_bytes(), &[key.as_bytes(), &[0]].concat());
+                    unsettled |=
+                        turn.log.is_unsettled(key.as_bytes(), &[key.as_bytes(), &[0]].concat());
                 }
             }
             Read::Page(page) => {

@@ -40,12 +40,14 @@ async fn settle(
 ) {
     let patience = caller.policy().recovery_after;
     let inquiry = Request::Coordinator(CoordinatorRequest::Inquire(attempt));
-    if caller.call(coordinator, inquiry, caller.now(), patience / 2).await == Ok(Reply::Flag(true)) {
+    if caller.call(coordinator, inquiry, caller.now(), patience / 2).await == Ok(Reply::Flag(true))
+    {
         return;
     }
     let ledger = caller.layout().partition_of(key.hash());
     let abort = PartitionRequest::Decide { key, timestamp: attempt, verdict: Verdict::Abort };
-    let Ok(Reply::Decision(decision)) = caller.insist(ledger, &abort, caller.now() + patience).await
+    let Ok(Reply::Decision(decision)) =
+        caller.insist(ledger, &abort, caller.now() + patience).await
     else {
         return;
     };

@@ -1,11 +1,12 @@
 //! Running an operation whose turn has come: evaluate it once, then write, mark or hold.
 
 use sextant_protocol::{
-    ActionResult, Decision, Failure, LocalKind, Reply, Transaction, Verdict,
+    ActionResult, Cause, Decision, Failure, LocalKind, Reply, Transaction, Verdict,
 };
 
 use super::Partition;
 use super::evaluate::{Intent, evaluate};
+use super::expiry::has_expired;
 use super::items::Stored;
 use super::lanes::Access;
 use super::operation::{Kind, Operation};
@@ -27,7 +28,13 @@ impl Partition {
                 turn.bounce(operation.to, Reply::Failed(Failure::StaleTable(id)));
                 return Ok(());
             };
-            let (result, intent) = evaluate(table, &step.action, stored.as_ref().map(|s| &s.item))?;
+            let old = stored.as_ref().map(|stored| &stored.item);
+            let (result, mut intent) = evaluate(table, &step.action, old)?;
+            if let Kind::Local(LocalKind::Expire { now_seconds }) = operation.kind
+                && !has_expired(table, old, now_seconds)?
+            {
+                intent = Intent::Keep;
+            }
             results.push(result);
             intents.push(intent);
             if step.access != Access::Blind {
@@ -37,7 +44,9 @@ impl Partition {
 
         let fine = results.iter().all(ActionResult::is_done);
         let (takes_effect, reply) = match operation.kind {
-            Kind::Hold if fine => (true, Reply::Held { results, hold: self.hold(turn, &operation) }),
+            Kind::Hold if fine => {
+                (true, Reply::Held { results, hold: self.hold(turn, &operation) })
+            }
             kind => self.conclude(turn, kind, results)?,
         };
         let unseen = takes_effect && operation.blind_keys().next().is_some();
@@ -47,10 +56,12 @@ impl Partition {
         }
         match operation.kind {
             Kind::Prepare(ledger) if takes_effect => self.mark(turn, &operation, ledger, intents),
-            Kind::Local(_) if takes_effect => {
+            Kind::Local(kind) if takes_effect => {
+                let expires = matches!(kind, LocalKind::Expire { .. });
+                let cause = if expires { Cause::Expiry } else { Cause::User };
                 for ((step, old), intent) in operation.steps.iter().zip(stored).zip(intents) {
                     if let Intent::Write(new) = intent {
-                        self.apply(turn, step.key(), old, new, operation.timestamp)?;
+                        self.apply(turn, step.key(), old, new, operation.timestamp, cause)?;
                     }
                 }
             }
@@ -99,7 +110,8 @@ impl Partition {
             Decision::Open { cancelled: true, .. } if !fine => {
                 (false, Reply::Transaction(ending(results)))
             }
-            Decision::Open { fence: above, cancelled: false } | Decision::Forgotten { floor: above }
+            Decision::Open { fence: above, cancelled: false }
+            | Decision::Forgotten { floor: above }
                 if fine =>
             {
                 (false, Reply::TooOld(above))

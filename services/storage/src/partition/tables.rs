@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use sextant_item::{KeyRange, Table, TableId, TableStatus};
 use sextant_protocol::Failure;
-use sextant_replication::View;
+use sextant_replication::{Leader, View};
 
 use super::items::Items;
 use crate::Result;
@@ -17,8 +17,8 @@ const PURGE_KEYS: usize = 1_000;
 
 pub(super) struct Tables {
     by_id: BTreeMap<TableId, Table>,
-    /// Key spaces that are being emptied, each with what is left of it.
-    purges: BTreeMap<TableId, KeyRange>,
+    /// What is left of each range that is being emptied, by the key of its record.
+    purges: BTreeMap<Bytes, KeyRange>,
 }
 
 pub(super) fn stored(view: &View<'_>, id: TableId) -> Result<Option<Table>> {
@@ -28,10 +28,10 @@ pub(super) fn stored(view: &View<'_>, id: TableId) -> Result<Option<Table>> {
 impl Tables {
     pub fn load(view: &View<'_>) -> Result<Tables> {
         let tables = Space::Tables.all::<Table>(view)?.into_iter();
-        let purges = Space::Purges.all::<TableId>(view)?.into_iter();
+        let purges = Space::Purges.all::<KeyRange>(view)?.into_iter();
         Ok(Tables {
             by_id: tables.map(|table| (table.id, table)).collect(),
-            purges: purges.map(|id| (id, KeyRange::whole(id))).collect(),
+            purges: purges.map(|keys| (Space::Purges.key(&keys.start), keys)).collect(),
         })
     }
 
@@ -44,7 +44,7 @@ impl Tables {
         self.get(id).filter(|table| table.version <= version).ok_or(Failure::StaleTable(id))
     }
 
-    /// Returns whether no backfill is left to do for the table here.
+    /// Returns whether the definition was news.
     pub fn install(&mut self, turn: &mut Turn<'_>, items: &mut Items, new: Table) -> Result<bool> {
         let (id, deleted) = (new.id, new.status == TableStatus::Deleting);
         let outdated = match self.get(id) {
@@ -56,8 +56,7 @@ impl Tables {
             let indexes = old.iter().flat_map(|old| &old.indexes).map(|index| index.id);
             let gone = indexes.filter(|&id| deleted || !new.indexes.iter().any(|i| i.id == id));
             for space in gone.chain(deleted.then_some(id)) {
-                records::write(&mut turn.log, Space::Purges.key_of(space), &space);
-                self.purges.insert(space, KeyRange::whole(space));
+                self.discard(&mut turn.log, KeyRange::whole(space));
                 items.forget(space);
             }
             if deleted {
@@ -68,7 +67,14 @@ impl Tables {
                 self.by_id.insert(id, new);
             }
         }
-        Ok(self.get(id).is_none_or(|table| !table.indexes.iter().any(|index| index.backfilling)))
+        Ok(!outdated)
+    }
+
+    /// Has a range emptied in the background. Nothing may be written to it any more.
+    pub fn discard(&mut self, log: &mut Leader<'_>, keys: KeyRange) {
+        let record = Space::Purges.key(&keys.start);
+        records::write(log, record.clone(), &keys);
+        self.purges.insert(record, keys);
     }
 
     pub fn purge(&mut self, turn: &mut Turn<'_>) -> Result<()> {
@@ -84,7 +90,7 @@ impl Tables {
             })?;
             match keys.last() {
                 Some(last) if keys.len() == budget => purge.get_mut().start = last.clone(),
-                _ => turn.log.delete(Space::Purges.key_of(purge.remove_entry().0)),
+                _ => turn.log.delete(purge.remove_entry().0),
             }
             budget = budget.saturating_sub(keys.len() + 1);
             keys.into_iter().for_each(|key| turn.log.delete(key));

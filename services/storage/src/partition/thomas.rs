@@ -9,7 +9,7 @@
 use std::collections::BTreeMap;
 
 use sextant_calls::{Caller, ReplyTo};
-use sextant_item::{ItemKey, KeyRange};
+use sextant_item::{ItemKey, KeyRange, TableId};
 use sextant_protocol::{Refusal, Reply, Timestamp};
 use sextant_replication::{Round, Urgency};
 
@@ -57,6 +57,10 @@ impl Thomas {
 
     pub fn has_unanswered_singles(&self) -> bool {
         !self.windows.is_empty()
+    }
+
+    pub fn has_unanswered_singles_in(&self, table: TableId) -> bool {
+        self.windows.keys().any(|key| key.table() == table)
     }
 
     /// A single blind write is about to replace the value that was written at `stamp`.
