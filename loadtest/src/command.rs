@@ -9,8 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::client::{Credentials, Endpoint, Target};
 use crate::compare::Compare;
-use crate::load::Work;
 use crate::load::workload::Workload;
+use crate::load::{Work, pace};
 use crate::report::{Outputs, Report, Summary};
 use crate::verify;
 
@@ -186,6 +186,7 @@ impl Command {
 
     async fn load(self) -> Result<Status> {
         let (target, mut seeds) = (self.server.target()?, self.work.seeds());
+        tokio::spawn(pace::watch_for_interrupts());
         let mut reports = Vec::new();
         let mut show = |mut report: Report| {
             report.label = self.label.clone().unwrap_or(report.label);
@@ -208,7 +209,7 @@ impl Command {
         if runs.is_empty() {
             show(verify::run(&target, &self.work, None, history).await?)?;
         }
-        for run in runs {
+        for run in runs.into_iter().take_while(|_| !pace::is_interrupted()) {
             run.prepare(&target).await?;
             let report = match self.verify {
                 true => verify::run(&target, &self.work, Some(&run), history).await?,

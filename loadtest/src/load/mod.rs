@@ -3,7 +3,7 @@
 pub mod drive;
 pub mod items;
 mod keys;
-mod pace;
+pub mod pace;
 pub mod tables;
 mod tally;
 pub mod workload;

@@ -5,12 +5,27 @@
 //! a stall shows in every call that it held up.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use tokio::sync::Semaphore;
 
 use super::drive::Load;
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// The first Ctrl-C ends the run early but in order, so that it is still reported and checked.
+pub async fn watch_for_interrupts() -> std::io::Result<()> {
+    tokio::signal::ctrl_c().await?;
+    INTERRUPTED.store(true, Relaxed);
+    eprintln!("Ending the run. Press Ctrl-C again to quit at once.");
+    tokio::signal::ctrl_c().await?;
+    std::process::exit(130)
+}
+
+pub fn is_interrupted() -> bool {
+    INTERRUPTED.load(Relaxed)
+}
 
 pub struct Pace {
     pub start: Instant,
@@ -56,7 +71,7 @@ impl Pace {
         loop {
             let due = self.start + schedule.offset(schedule.released.load(Relaxed));
             std::thread::sleep(due.min(self.end).saturating_duration_since(Instant::now()));
-            if due >= self.end {
+            if due >= self.end || is_interrupted() {
                 return schedule.due.close();
             }
             schedule.released.fetch_add(schedule.burst, Relaxed);
@@ -68,7 +83,8 @@ impl Pace {
     pub async fn next(&self) -> Option<Instant> {
         let Some(schedule) = &self.schedule else {
             let wanted = self.calls.is_none_or(|calls| self.taken.fetch_add(1, Relaxed) < calls);
-            return Some(Instant::now()).filter(|&now| wanted && now < self.end);
+            return Some(Instant::now())
+                .filter(|&now| wanted && now < self.end && !is_interrupted());
         };
         schedule.due.acquire().await.ok()?.forget();
         Some(self.start + schedule.offset(self.taken.fetch_add(1, Relaxed)))

@@ -51,6 +51,7 @@ pub async fn run(
     };
     let scripts = (0..work.load.connections).map(script).collect();
     let name = beside.map_or("verify".to_owned(), |run| format!("{} and verify", run.name()));
+    eprintln!("Recording calls on the table {}.", table.name);
     let (report, start) = measure(target, &work.load, &name, &work.shape, scripts).await?;
 
     let histories = std::mem::take(&mut crate::locked(&record).histories);
