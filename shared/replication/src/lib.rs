@@ -19,6 +19,7 @@ mod journal;
 mod leadership;
 mod metrics;
 mod node;
+mod outbox;
 mod recovery;
 mod replica;
 mod replicas;

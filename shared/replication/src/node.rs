@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::wire::Outbox;
+use crate::outbox::Outbox;
 use crate::{Fault, Job, MemberId, Settings, Slot, Store};
 
 /// How far checkpoints have fallen behind the writes.

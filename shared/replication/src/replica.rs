@@ -1,18 +1,19 @@
 //! One member of one group: the `raft` crate's state machine, and what it needs done.
 //!
-//! A leader's messages leave at once, so that its own sync runs beside its followers'. A follower's
-//! or candidate's messages make promises, so they are held until all that the replica has accepted
-//! is in the log. A change of the commit index alone is never worth a sync, and rides on the next.
+//! A turn takes what Raft has ready: entries go to the journal and committed ones to the state. It
+//! never waits for the disk. The replica only notes that it needs a sync, and tells Raft afterwards.
+//! A change of the commit index alone is never worth a sync, and rides on the next.
 
 mod election;
 mod inbound;
 mod office;
+mod outbound;
 mod snapshot_in;
 mod snapshot_out;
 
 use std::time::Duration;
 
-use raft::eraftpb::{self, ConfState, MessageType};
+use raft::eraftpb::{self, ConfState};
 use raft::{RawNode, StateRole};
 
 use self::election::Election;
@@ -23,7 +24,7 @@ use crate::journal::Journal;
 use crate::node::{Node, Pressure};
 use crate::recovery::Saved;
 use crate::state::State;
-use crate::wire::{Message, RaftMessage, member_id, raft_id};
+use crate::wire::raft_id;
 use crate::{Change, Entry, Fault, Group, GroupId, MemberId, Notice, Status};
 
 /// How many appends a follower may leave unanswered before its leader sends it no more.
@@ -188,9 +189,7 @@ impl Replica {
         let mut ready = self.raft.ready();
         self.needs_sync |= ready.must_sync();
         self.last_ready = ready.number();
-        for message in ready.take_messages() {
-            self.send(&message, node);
-        }
+        self.send_as_leader(&ready.take_messages(), node);
         self.held.append(&mut ready.take_persisted_messages());
         let journal = self.raft.mut_store();
         for entry in ready.take_entries() {
@@ -217,29 +216,6 @@ impl Replica {
         }
         self.release_messages(node);
         Ok(())
-    }
-
-    fn release_messages(&mut self, node: &mut Node) {
-        let pushes_back = node.pressure >= Pressure::High;
-        if let Some(message) = self.withheld.take_if(|_| !pushes_back) {
-            self.send(&message, node);
-        }
-        if self.needs_sync {
-            return;
-        }
-        for message in std::mem::take(&mut self.held) {
-            if pushes_back && message.msg_type == MessageType::MsgAppendResponse {
-                self.withheld = Some(message);
-            } else {
-                self.send(&message, node);
-            }
-        }
-    }
-
-    fn send(&self, message: &eraftpb::Message, node: &mut Node) {
-        let is_willing = self.may_lead(node) && node.pressure < Pressure::Full;
-        let encoded = Message::Raft(RaftMessage::new(message, is_willing));
-        node.outbox.send(member_id(message.to), self.group, &encoded);
     }
 
     /// Keeps in memory only the entries that are unapplied, or that a follower is about to need.
@@ -279,6 +255,7 @@ impl Replica {
         self.needs_sync = false;
         self.has_news = true;
         self.raft.on_persist_ready(self.last_ready);
+        self.raft.advance_apply();
     }
 
     /// For a node that keeps no log.

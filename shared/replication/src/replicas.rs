@@ -11,8 +11,9 @@ use crate::checkpoint::Checkpoint;
 use crate::journal::SharedLog;
 use crate::metrics::METRICS;
 use crate::node::{Jobs, Node, Pressure};
+use crate::outbox::Outbox;
 use crate::replica::Replica;
-use crate::wire::{self, Outbox};
+use crate::wire;
 use crate::{
     Disk, Fault, Group, GroupId, Leader, MemberId, Output, Settings, Status, View, recovery,
 };
@@ -113,7 +114,7 @@ impl Replicas {
                 this.checkpoint.turn(&mut this.groups, &mut this.node);
                 this.measure_pressure();
             }
-            this.node.outbox.flush(&mut output.packets);
+            this.node.outbox.flush(now, &mut output.packets);
             Ok(())
         })
     }
@@ -152,7 +153,7 @@ impl Replicas {
         let node = &self.node;
         let poll = (!node.jobs.is_idle()).then(|| node.now + node.settings.store_poll);
         let due = self.groups.values().filter_map(|replica| replica.due(node));
-        due.chain(poll).fold(self.next_tick, Duration::min)
+        due.chain(poll).chain(node.outbox.due()).fold(self.next_tick, Duration::min)
     }
 
     /// `None` unless this node still leads in that very term, and has said so with `Leading`.

@@ -15,6 +15,8 @@ pub struct Settings {
     pub election_stagger: Duration,
     /// How long writes that nobody urgently waits for may wait for an entry to ride on.
     pub lazy_delay: Duration,
+    /// How long messages may wait for followers that are not needed for a quorum.
+    pub spare_delay: Duration,
     /// How often the store is asked whether its background work is done, while it has some.
     pub store_poll: Duration,
     /// A leader proposes no more while this many entries are unapplied, so batches grow with load.
@@ -39,6 +41,7 @@ impl Default for Settings {
             election_ticks: 10,
             election_stagger: Duration::from_millis(40),
             lazy_delay: Duration::from_millis(3),
+            spare_delay: Duration::from_millis(10),
             store_poll: Duration::from_millis(2),
             entries_in_flight: 2,
             unapplied_bytes: 8 * MEGABYTE,

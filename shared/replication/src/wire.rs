@@ -4,8 +4,6 @@
 //! own messages are protobuf types, but its parser never sees bytes from the network: they are
 //! copied field by field, and only the kinds that a peer has reason to send can be expressed.
 
-use std::collections::BTreeMap;
-
 use bytes::Bytes;
 use raft::eraftpb::{self, MessageType};
 use serde::{Deserialize, Serialize, Serializer};
@@ -13,7 +11,7 @@ use smallvec::SmallVec;
 
 use crate::{GroupId, MemberId, rows};
 
-const VERSION: u8 = 1;
+pub(crate) const VERSION: u8 = 1;
 
 /// No honest term or index comes near this, and below it Raft's additions cannot overflow.
 pub(crate) const MAX_NUMBER: u64 = 1 << 62;
@@ -180,26 +178,4 @@ pub(crate) fn unpack(packet: &[u8]) -> Option<SmallVec<[(GroupId, Message<'_>); 
         rest = after;
     }
     Some(messages)
-}
-
-/// The packet that is being filled for each peer.
-#[derive(Default)]
-pub(crate) struct Outbox {
-    packets: BTreeMap<MemberId, Vec<u8>>,
-}
-
-impl Outbox {
-    pub fn send(&mut self, to: MemberId, group: GroupId, message: &Message) {
-        let packet = self.packets.entry(to).or_default();
-        if packet.is_empty() {
-            packet.reserve(256);
-            packet.push(VERSION);
-        }
-        append(packet, &(group.0, message));
-    }
-
-    pub fn flush(&mut self, packets: &mut Vec<(MemberId, Bytes)>) {
-        let filled = self.packets.iter_mut().filter(|(_, packet)| !packet.is_empty());
-        packets.extend(filled.map(|(to, packet)| (*to, std::mem::take(packet).into())));
-    }
 }

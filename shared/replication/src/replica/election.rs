@@ -31,7 +31,9 @@ impl Election {
 
 impl Replica {
     pub(super) fn may_lead(&self, node: &Node) -> bool {
-        !node.is_draining && self.state.is_some()
+        // Raft cannot campaign between taking in a snapshot and hearing that it is synced.
+        let is_installing = self.raft.raft.raft_log.applied < self.raft.store().floor().index;
+        !node.is_draining && self.state.is_some() && !is_installing
     }
 
     /// Stops counting on `member`, if it is the leader.

@@ -218,13 +218,13 @@ fn run(seed: u64, counts: &mut Counts) -> Vec<(usize, usize, Bytes)> {
     run.cluster.trace
 }
 
-/// `SEXTANT_REPLICATION_SEEDS` asks for a longer run.
+/// `SEXTANT_REPLICATION_SEEDS=0..1000` asks for a longer run.
 #[test]
 fn nothing_acknowledged_is_lost_and_no_view_is_torn_under_random_faults() {
-    let seeds =
-        std::env::var("SEXTANT_REPLICATION_SEEDS").map_or(8, |seeds| seeds.parse().unwrap());
+    let asked = std::env::var("SEXTANT_REPLICATION_SEEDS").unwrap_or("0..8".into());
+    let (first, end) = asked.split_once("..").expect("a range of seeds");
     let mut counts = Counts::default();
-    for seed in 0..seeds {
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
         println!("seed {seed}");
         run(seed, &mut counts);
     }

@@ -71,6 +71,25 @@ fn a_write_costs_one_sync_on_each_node_and_a_read_none() {
 }
 
 #[test]
+fn spare_followers_sync_less_often_and_step_in_when_another_stalls() {
+    let mut cluster = Cluster::of_six(Settings::default());
+    cluster.run(20);
+    write_many(&mut cluster, 0, 100);
+    let syncs = cluster.nodes.iter().map(|node| node.disk.0.borrow().syncs);
+    assert_eq!(syncs.filter(|count| *count < 50).count(), 2);
+
+    [1, 3].into_iter().for_each(|n| cluster.nodes[n].is_paused = true);
+    // At first after the spare ones' delay, and then as fast as before.
+    for (writes, within_ms) in [(16, 16), (20, 5)] {
+        for _ in 0..writes {
+            let round = cluster.put(0, "a", "1");
+            cluster.run(within_ms);
+            assert!(cluster.has_settled(0, round));
+        }
+    }
+}
+
+#[test]
 fn a_group_of_one_settles_a_read_in_one_turn_without_a_sync() {
     let mut cluster = solo(Settings::default());
     let round = cluster.leader(0, GROUP).unwrap().barrier(Urgency::Now);
@@ -245,7 +264,7 @@ fn a_write_that_cannot_be_synced_is_never_acknowledged() {
         cluster.run(50);
         full.clone().for_each(|n| cluster.nodes[n].disk.0.borrow_mut().is_log_full = true);
         let round = cluster.put(0, "a", "1");
-        cluster.run(10);
+        cluster.run(50);
         // Nor does a node go on once there is space again.
         full.clone().for_each(|n| cluster.nodes[n].disk.0.borrow_mut().is_log_full = false);
         cluster.run(500);
