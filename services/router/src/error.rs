@@ -7,6 +7,7 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 
+use sextant_item::{Corrupt, Invalid};
 use sextant_protocol::Failure;
 
 const SERVICE: &str = "com.amazon.coral.service";
@@ -80,7 +81,7 @@ constructors! {
 impl ApiError {
     /// A `ValidationException` with the opening that DynamoDB gives to most of them.
     pub fn invalid_parameter(reason: impl Display) -> ApiError {
-        ApiError::validation(format!("One or more parameter values were invalid: {reason}"))
+        Invalid::parameter(reason).into()
     }
 
     /// Adds a member to the body. `json` must be a whole JSON value.
@@ -95,6 +96,11 @@ impl ApiError {
     /// The type's name without its namespace, such as `ValidationException`.
     pub fn kind(&self) -> &'static str {
         self.class.kind
+    }
+
+    /// Whether the request itself is at fault, so that sending it again would not help.
+    pub fn blames_request(&self) -> bool {
+        self.class.status < 500 && self.class.namespace != AVAILABILITY
     }
 
     pub fn message(&self) -> &str {
@@ -130,5 +136,17 @@ impl From<Failure> for ApiError {
             }
             Failure::Unknown => ApiError::internal(format!("Internal server error: {failure}")),
         }
+    }
+}
+
+impl From<Invalid> for ApiError {
+    fn from(Invalid(text): Invalid) -> ApiError {
+        ApiError::validation(text)
+    }
+}
+
+impl From<Corrupt> for ApiError {
+    fn from(corrupt: Corrupt) -> ApiError {
+        ApiError::internal(format!("Internal server error: {corrupt}"))
     }
 }

@@ -5,7 +5,7 @@ mod api;
 mod auth;
 mod error;
 mod http;
-pub mod legacy;
+mod legacy;
 mod routing;
 
 pub use access::{Access, Grant};

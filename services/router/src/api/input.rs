@@ -1,0 +1,194 @@
+//! Reads a request's JSON into borrowed, typed shapes.
+//!
+//! Only JSON of the wrong type is refused here, with a `SerializationException`. Every member of a
+//! shape is optional, because DynamoDB reports missing members together with other broken
+//! constraints. Lists and maps are bounded, so that a body of tiny values cannot swell in memory.
+//! Shapes nest to a fixed depth, and what they ignore is skipped without recursion.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use serde::Deserialize;
+use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde_json::error::Category;
+
+use crate::error::{ApiError, ApiResult};
+
+/// More than the names that fit in a request's expressions, and than any limit of DynamoDB's.
+const MAX_MEMBERS: usize = 2048;
+const TOO_MANY: &str = "1 validation error detected: A list or map failed to satisfy constraint: \
+                        Member must have length less than or equal to 2048";
+
+pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> ApiResult<T> {
+    // One check of the whole body is quicker than one for each string.
+    match str::from_utf8(body) {
+        Ok(text) if text.trim_ascii_start().starts_with('{') => {
+            serde_json::from_str(text).map_err(|error| translate(&error))
+        }
+        _ => Err(ApiError::serialization("")),
+    }
+}
+
+/// Says in DynamoDB's words what serde found.
+fn translate(error: &serde_json::Error) -> ApiError {
+    if error.classify() != Category::Data {
+        return ApiError::serialization("");
+    }
+    let text = error.to_string();
+    let text = text.rsplit_once(" at line ").map_or(text.as_str(), |(text, _)| text);
+    if text == TOO_MANY {
+        return ApiError::validation(TOO_MANY);
+    }
+    let Some((found, expected)) = text.rsplit_once(", expected ") else {
+        return ApiError::serialization(sextant_item::excerpt(text).to_owned());
+    };
+    let found = found.strip_prefix("invalid type: ").unwrap_or("sequence");
+    let scalar = match expected {
+        "a string" => Some("String"),
+        "a boolean" => Some("Boolean"),
+        "an integer" => Some("Integer"),
+        _ => None,
+    };
+    let token = match found {
+        "boolean `true`" => "TRUE_VALUE",
+        "boolean `false`" => "FALSE_VALUE",
+        "null" => "NULL_VALUE",
+        _ if found.starts_with("string") => "STRING_VALUE",
+        _ => "NUMBER_VALUE",
+    };
+    ApiError::serialization(match (found, scalar) {
+        ("map", _) => "Start of structure or map found where not expected".to_owned(),
+        ("sequence", Some(class)) => {
+            format!("Unrecognized collection type class java.lang.{class}")
+        }
+        ("sequence", None) if expected == "a map of AttributeValues" => {
+            "Unrecognized collection type java.util.Map<java.lang.String, \
+             com.amazonaws.dynamodb.v20120810.AttributeValue>"
+                .to_owned()
+        }
+        ("sequence", None) => "Start of list found where not expected".to_owned(),
+        (_, Some("Boolean")) if token == "STRING_VALUE" => {
+            "Unexpected token received from parser".to_owned()
+        }
+        (_, Some(class)) => format!("{token} cannot be converted to {class}"),
+        _ if expected == "an AttributeValue" => "Unexpected value type in payload".to_owned(),
+        _ => "Unexpected field type".to_owned(),
+    })
+}
+
+/// A string, borrowed from the body unless it has escapes.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(transparent)]
+pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+impl Deref for Text<'_> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+/// DynamoDB takes any JSON number for an integer, and drops its fraction.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Integer(pub i64);
+
+impl<'de> Deserialize<'de> for Integer {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_i64(Integer(0))
+    }
+}
+
+impl Visitor<'_> for Integer {
+    type Value = Integer;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("an integer")
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Integer, E> {
+        Ok(Integer(number))
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Integer, E> {
+        Ok(Integer(number.try_into().unwrap_or(i64::MAX)))
+    }
+
+    fn visit_f64<E>(self, number: f64) -> Result<Integer, E> {
+        Ok(Integer(number as i64))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct List<T>(pub Vec<T>);
+
+/// In the order of its keys. Of two members with one key, the later stays.
+#[derive(Clone, Debug)]
+pub struct Map<T>(pub BTreeMap<String, T>);
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        List(Vec::new())
+    }
+}
+
+impl<T> Default for Map<T> {
+    fn default() -> Self {
+        Map(BTreeMap::new())
+    }
+}
+
+struct Bounded<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Bounded::<Self>(PhantomData))
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Bounded<List<T>> {
+    type Value = List<T>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut members: A) -> Result<List<T>, A::Error> {
+        let mut list = Vec::new();
+        while let Some(member) = members.next_element()? {
+            if list.len() == MAX_MEMBERS {
+                return Err(A::Error::custom(TOO_MANY));
+            }
+            list.push(member);
+        }
+        Ok(List(list))
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Map<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Bounded::<Self>(PhantomData))
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Bounded<Map<T>> {
+    type Value = Map<T>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self::Value, A::Error> {
+        let mut map = BTreeMap::new();
+        while let Some((key, member)) = members.next_entry()? {
+            if map.len() == MAX_MEMBERS {
+                return Err(A::Error::custom(TOO_MANY));
+            }
+            map.insert(key, member);
+        }
+        Ok(Map(map))
+    }
+}

@@ -1,0 +1,303 @@
+//! Query and Scan, which differ only in how they choose a range of keys.
+
+use serde::Deserialize;
+use sextant_expression::{Condition, KeyCondition, Projection, describe};
+use sextant_item::json::{JsonItem, JsonValue};
+use sextant_item::{Invalid, Item, KeyRange, PackedItem, RangeTest};
+
+use super::call::Call;
+use super::capacity::Meter;
+use super::constraints::{Choices, Constraints, as_violation};
+use super::expressions::{placeholders, projection, refuse_mixture};
+use super::input::{Integer, List, Map, Text, parse};
+use super::page::{Reading, Source, Wanted};
+use super::reply::Reply;
+use crate::access::Access;
+use crate::error::{ApiError, ApiResult};
+use crate::legacy::{self, Comparison};
+
+const MAX_SEGMENTS: i64 = 1_000_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Search {
+    Query,
+    Scan,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Select {
+    Specific,
+    Count,
+    All,
+    AllProjected,
+}
+
+const SELECTS: Choices<Select> = &[
+    ("SPECIFIC_ATTRIBUTES", Select::Specific),
+    ("COUNT", Select::Count),
+    ("ALL_ATTRIBUTES", Select::All),
+    ("ALL_PROJECTED_ATTRIBUTES", Select::AllProjected),
+];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct SearchInput<'a> {
+    #[serde(borrow)]
+    table_name: Option<Text<'a>>,
+    index_name: Option<Text<'a>>,
+    select: Option<Text<'a>>,
+    limit: Option<Integer>,
+    consistent_read: Option<bool>,
+    exclusive_start_key: Option<JsonItem>,
+    return_consumed_capacity: Option<Text<'a>>,
+    projection_expression: Option<Text<'a>>,
+    filter_expression: Option<Text<'a>>,
+    expression_attribute_names: Option<Map<String>>,
+    expression_attribute_values: Option<Map<JsonValue>>,
+    attributes_to_get: Option<List<String>>,
+    conditional_operator: Option<Text<'a>>,
+    // Only for a Query.
+    key_condition_expression: Option<Text<'a>>,
+    key_conditions: Option<Map<Comparison>>,
+    query_filter: Option<Map<Comparison>>,
+    scan_index_forward: Option<bool>,
+    // Only for a Scan.
+    scan_filter: Option<Map<Comparison>>,
+    segment: Option<Integer>,
+    total_segments: Option<Integer>,
+}
+
+struct Expressions {
+    /// A Query has one, and a Scan has none.
+    keys: Option<KeyCondition>,
+    filter: Option<Condition>,
+    projection: Option<Projection>,
+}
+
+pub async fn search(call: &mut Call<'_>, search: Search) -> ApiResult<Vec<u8>> {
+    let mut input: SearchInput<'_> = parse(call.request.body)?;
+    let checks = &mut Constraints::default();
+    let limit = checks.hidden_integer("Limit", input.limit, 1..=i64::MAX);
+    let [segment, total] = [input.segment, input.total_segments]
+        .map(|member| member.filter(|_| search == Search::Scan));
+    let segment = checks.hidden_integer("Segment", segment, 0..=MAX_SEGMENTS - 1);
+    let total = checks.hidden_integer("TotalSegments", total, 1..=MAX_SEGMENTS);
+    checks.finish()?;
+    let named = checks.item_table(input.table_name.take())?;
+    let mut meter = Meter::new(checks, input.return_consumed_capacity.as_deref());
+    let select = checks.choice("select", input.select.as_deref(), SELECTS);
+    let index = input.index_name.take();
+    index.iter().for_each(|name| checks.name("indexName", name));
+    checks.attributes_to_get("attributesToGet", input.attributes_to_get.as_ref());
+    checks.finish()?;
+
+    let (consistent, start) =
+        (input.consistent_read == Some(true), input.exclusive_start_key.take());
+    let forward = search == Search::Scan || input.scan_index_forward != Some(false);
+    let (legacy_filter, legacy_projection) =
+        (input.filter_expression.is_none(), input.projection_expression.is_none());
+    let Expressions { keys, filter, projection } = input.expressions(search)?;
+    let start = start.map(|JsonItem(key)| key).transpose().map_err(|invalid| match search {
+        Search::Query => invalid,
+        Search::Scan => Invalid(format!("The provided starting key is invalid: {invalid}")),
+    })?;
+    let (segment, total) = segment_of_total(segment, total)?;
+    let wanted = wanted(select, projection.as_ref(), legacy_projection, index.is_some())
+        .map_err(as_violation)?;
+
+    let table = call.table(Access::Read, named.name()).await?;
+    let source = Source::new(&table, index.as_deref(), consistent)?;
+    let range = match &keys {
+        Some(keys) => {
+            let range = query_range(source, keys, start.as_ref(), forward)?;
+            check_filter(source, filter.as_ref(), legacy_filter).map(|()| range)?
+        }
+        None => scan_range(source, segment, total, start.as_ref())?,
+    };
+    let reading = Reading { range, forward, limit, filter, wanted };
+    let page = call.read_page(named.given(), source, reading, &mut meter).await?;
+
+    let mut reply = Reply::object(page.items.iter().map(PackedItem::size).sum());
+    if wanted != Wanted::Count {
+        reply.key("Items").begin_list();
+        for item in &page.items {
+            reply.packed(item, projection.as_ref())?;
+        }
+        reply.end_list();
+    }
+    reply.key("Count").plain(page.count).key("ScannedCount").plain(page.scanned);
+    // A Query that can find only one item is never continued.
+    let single = keys.is_some() && source.index.is_none() && table.key.range.is_empty();
+    if let Some(key) = source.last_key(&page)?.filter(|_| !single) {
+        reply.key("LastEvaluatedKey").item(&key);
+    }
+    meter.report_one(&mut reply);
+    Ok(reply.finish())
+}
+
+impl SearchInput<'_> {
+    fn expressions(self, search: Search) -> Result<Expressions, Invalid> {
+        let query = search == Search::Query;
+        let (keys, legacy_keys) = (
+            self.key_condition_expression.filter(|_| query),
+            self.key_conditions.filter(|_| query),
+        );
+        let (filter, selection, joiner) =
+            (self.filter_expression, self.projection_expression, self.conditional_operator);
+        let (filter_name, filter_path, legacy_filter, absent) = match search {
+            Search::Query => (
+                "QueryFilter",
+                "queryFilter",
+                self.query_filter,
+                ": FilterExpression is null and KeyConditionExpression is null",
+            ),
+            Search::Scan => {
+                ("ScanFilter", "scanFilter", self.scan_filter, ": FilterExpression is null")
+            }
+        };
+        refuse_mixture(
+            &[
+                ("AttributesToGet", self.attributes_to_get.is_some()),
+                (filter_name, legacy_filter.is_some()),
+                ("ConditionalOperator", joiner.is_some()),
+                ("KeyConditions", legacy_keys.is_some()),
+            ],
+            &[
+                ("ProjectionExpression", selection.is_some()),
+                ("FilterExpression", filter.is_some()),
+                ("KeyConditionExpression", keys.is_some()),
+            ],
+        )?;
+        let conditions = keys.is_some() || filter.is_some();
+        let (names, values) = (self.expression_attribute_names, self.expression_attribute_values);
+        let placeholders = &mut placeholders(
+            names,
+            values,
+            conditions || selection.is_some(),
+            conditions.then_some(()).ok_or(absent),
+        )?;
+        let filter = match filter {
+            Some(text) => Some(Condition::parse("FilterExpression", &text, placeholders)?),
+            None => legacy::filter(
+                filter_path,
+                legacy_filter.map(|filter| filter.0),
+                joiner.as_deref(),
+            )?,
+        };
+        let projection = projection(selection.as_deref(), self.attributes_to_get, placeholders)?;
+        let keys = match (keys, legacy_keys) {
+            (Some(text), _) => Some(KeyCondition::parse(&text, placeholders)?),
+            (None, Some(Map(conditions))) => Some(legacy::key_conditions(conditions)?),
+            (None, None) if query => {
+                return Err(Invalid::new(
+                    "Either the KeyConditions or KeyConditionExpression parameter must be specified in the request.",
+                ));
+            }
+            (None, None) => None,
+        };
+        placeholders.check_all_used().map(|()| Expressions { keys, filter, projection })
+    }
+}
+
+fn segment_of_total(segment: Option<u32>, total: Option<u32>) -> ApiResult<(u32, u32)> {
+    Err(ApiError::validation(match (segment, total) {
+        (None, None) => return Ok((0, 1)),
+        (Some(segment), Some(total)) if segment < total => return Ok((segment, total)),
+        (Some(segment), Some(total)) => format!(
+            "The Segment parameter is zero-based and must be less than parameter TotalSegments: \
+             Segment: {segment} is not less than TotalSegments: {total}"
+        ),
+        (Some(_), None) => "The TotalSegments parameter is required but was not present in the request when Segment parameter is present".to_owned(),
+        (None, Some(_)) => "The Segment parameter is required but was not present in the request when parameter TotalSegments is present".to_owned(),
+    }))
+}
+
+fn wanted(
+    select: Option<Select>,
+    projection: Option<&Projection>,
+    legacy: bool,
+    indexed: bool,
+) -> Result<Wanted<'_>, Invalid> {
+    let parameter = if legacy { "AttributesToGet" } else { "ProjectionExpression" };
+    let needless = |choice: &str| {
+        Invalid(format!("Cannot specify the {parameter} when choosing to get {choice}"))
+    };
+    match (select, projection) {
+        (None | Some(Select::Specific), Some(projection)) => Ok(Wanted::Only(projection)),
+        (Some(Select::Specific), None) => Err(Invalid::new(
+            "Must specify the AttributesToGet or ProjectionExpression when choosing to get SPECIFIC_ATTRIBUTES",
+        )),
+        (Some(Select::Count), Some(_)) => Err(needless("only the Count")),
+        (Some(Select::All), Some(_)) => Err(needless("ALL_ATTRIBUTES")),
+        (Some(Select::AllProjected), Some(_)) => Err(needless("ALL_PROJECTED_ATTRIBUTES")),
+        (Some(Select::AllProjected), None) if !indexed => Err(Invalid::new(
+            "ALL_PROJECTED_ATTRIBUTES can be used only when Querying using an IndexName",
+        )),
+        (None | Some(Select::AllProjected), None) => Ok(Wanted::Stored),
+        (Some(Select::Count), None) => Ok(Wanted::Count),
+        (Some(Select::All), None) => Ok(Wanted::Whole),
+    }
+}
+
+fn check_filter(source: Source<'_>, filter: Option<&Condition>, legacy: bool) -> ApiResult<()> {
+    let schema = source.table.schema(source.index);
+    let Some(name) = filter.and_then(|filter| filter.attributes().find(|name| schema.has(name)))
+    else {
+        return Ok(());
+    };
+    let parameter = if legacy { "QueryFilter" } else { "Filter Expression" };
+    Err(ApiError::validation(format!(
+        "{parameter} can only contain non-primary key attributes: Primary key attribute: {name}"
+    )))
+}
+
+fn query_range(
+    source: Source<'_>,
+    keys: &KeyCondition,
+    start: Option<&Item>,
+    forward: bool,
+) -> ApiResult<KeyRange> {
+    let Source { table, index, .. } = source;
+    let position = start.map(|start| source.position(start)).transpose()?;
+    let range = keys.range(table, index)?;
+    let Some((start, position)) = start.zip(position) else { return Ok(range) };
+    if !range.contains(position.as_bytes()) {
+        let hash = table.schema(index).hash.iter();
+        let hash: Vec<_> =
+            hash.filter_map(|attribute| start.get(&attribute.name)?.as_key()).collect();
+        let partition = table.range_of(index, &hash, RangeTest::ANY);
+        return Err(ApiError::validation(if partition.contains(&range.start) {
+            "The provided starting key does not match the range key predicate"
+        } else {
+            "The provided starting key is outside query boundaries based on provided conditions"
+        }));
+    }
+    if index.is_none() && table.key.range.is_empty() {
+        let shown: Vec<String> =
+            start.iter().map(|(name, value)| format!("{name}={}", describe(value))).collect();
+        return Err(ApiError::validation(format!(
+            "The provided exclusive start key is invalid: ExclusiveStartKey: {{{}}}",
+            shown.join(", ")
+        )));
+    }
+    Ok(if forward { range.after(&position) } else { range.before(&position) })
+}
+
+fn scan_range(
+    source: Source<'_>,
+    segment: u32,
+    total: u32,
+    start: Option<&Item>,
+) -> ApiResult<KeyRange> {
+    let range = source.segment(segment, total);
+    let Some(position) = start.map(|start| source.position(start)).transpose()? else {
+        return Ok(range);
+    };
+    if !range.contains(position.as_bytes()) {
+        return Err(ApiError::validation(format!(
+            "The provided starting key is invalid: Invalid ExclusiveStartKey. Please use \
+             ExclusiveStartKey with correct Segment. TotalSegments: {total} Segment: {segment}"
+        )));
+    }
+    Ok(range.after(&position))
+}

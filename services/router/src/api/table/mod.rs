@@ -1,0 +1,179 @@
+//! Operations on the definitions of tables.
+//!
+//! They always ask the catalog, never the cache. A change is a read, an edit and a replacement that
+//! holds only if nobody else has changed the table meanwhile.
+
+mod create;
+mod describe;
+mod options;
+mod schema;
+mod settings;
+mod stream;
+mod tags;
+mod update;
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde::Deserialize;
+use sextant_item::{Table, TableStatus};
+use sextant_protocol::{CatalogReply, CatalogRequest, Failure};
+
+pub use self::create::create_table;
+use self::describe::Description;
+pub use self::options::{
+    describe_continuous_backups, describe_time_to_live, update_continuous_backups,
+    update_time_to_live,
+};
+use self::settings::Settings;
+pub use self::tags::{list_tags_of_resource, tag_resource, untag_resource};
+pub use self::update::update_table;
+use super::arn::TableRef;
+use super::call::{Call, unexpected};
+use super::constraints::Constraints;
+use super::input::{Integer, Text, parse};
+use super::reply::Reply;
+use super::ticket::fresh_id;
+use crate::access::Access;
+use crate::error::{ApiError, ApiResult};
+
+/// How often a change is tried while others keep getting in first.
+const MAX_TRIES: usize = 32;
+const MAX_LISTED: u32 = 100;
+
+#[allow(clippy::disallowed_methods, reason = "requests arrive from the real world")]
+fn now_micros() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_micros() as u64)
+}
+
+fn missing(name: &str) -> ApiError {
+    ApiError::not_found(format!("Requested resource not found: Table: {name} not found"))
+}
+
+fn check_settled(table: &Table) -> ApiResult<()> {
+    let state = match table.status {
+        TableStatus::Active | TableStatus::Updating => return Ok(()),
+        TableStatus::Creating => "created",
+        TableStatus::Deleting => "deleted",
+    };
+    Err(ApiError::in_use(format!(
+        "Attempt to change a resource which is still in use: Table is being {state}: {}",
+        table.name
+    )))
+}
+
+/// The table of a request that has no other parameter.
+fn only_table(body: &[u8]) -> ApiResult<TableRef<'_>> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Input<'a> {
+        #[serde(borrow)]
+        table_name: Option<Text<'a>>,
+    }
+    let mut checks = Constraints::default();
+    let table = checks.defined_table(parse::<Input<'_>>(body)?.table_name)?;
+    checks.finish().map(|()| table)
+}
+
+/// Edits a table's definition. Answers with the result, or with `None` if there is no such table.
+async fn change(
+    call: &mut Call<'_>,
+    name: &str,
+    edit: impl Fn(&mut Table, &mut Settings) -> ApiResult<()>,
+) -> ApiResult<Option<Table>> {
+    let change = fresh_id() as u64;
+    for _ in 0..MAX_TRIES {
+        let Some(mut table) = call.definition(Access::Admin, name).await? else { return Ok(None) };
+        let mut settings = Settings::of(&table)?;
+        if settings.change == change {
+            return Ok(Some(table));
+        }
+        check_settled(&table)?;
+        edit(&mut table, &mut settings)?;
+        table.settings = Settings { change, ..settings }.stored();
+        let reply = call.catalog(CatalogRequest::Replace(Box::new(table))).await;
+        call.forget(name);
+        match reply? {
+            CatalogReply::Table(table) => return Ok(Some(*table)),
+            CatalogReply::NotFound => return Ok(None),
+            CatalogReply::Changed => {}
+            _ => return Err(unexpected()),
+        }
+    }
+    Err(Failure::Throttled.into())
+}
+
+pub async fn describe_table(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
+    let named = only_table(call.request.body)?;
+    let table =
+        call.definition(Access::Read, named.name()).await?.ok_or_else(|| missing(named.name()))?;
+    Description::measured(call, &table).await?.reply("Table")
+}
+
+pub async fn delete_table(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
+    let named = only_table(call.request.body)?;
+    let name = named.name();
+    for _ in 0..MAX_TRIES {
+        let table = call.definition(Access::Admin, name).await?.ok_or_else(|| missing(name))?;
+        check_settled(&table)?;
+        if table.deletion_protection {
+            return Err(ApiError::validation(
+                "Resource cannot be deleted as it is currently protected against deletion. Disable \
+                 deletion protection first.",
+            ));
+        }
+        let description = Description::measured(call, &table).await?.status(TableStatus::Deleting);
+        let (id, version) = (table.id, table.version);
+        let reply =
+            call.catalog(CatalogRequest::Delete { name: name.to_owned(), id, version }).await;
+        call.forget(name);
+        match reply? {
+            // The table may be gone because this very request was sent twice.
+            CatalogReply::Table(_) | CatalogReply::NotFound => {
+                return description.reply("TableDescription");
+            }
+            CatalogReply::Changed => {}
+            _ => return Err(unexpected()),
+        }
+    }
+    Err(Failure::Throttled.into())
+}
+
+pub async fn list_tables(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Input {
+        exclusive_start_table_name: Option<String>,
+        limit: Option<Integer>,
+    }
+    let Input { exclusive_start_table_name: mut after, limit } = parse(call.request.body)?;
+    let mut checks = Constraints::default();
+    let limit =
+        checks.integer("limit", limit, 1..=MAX_LISTED.into()).unwrap_or(MAX_LISTED.into()) as usize;
+    after.iter().for_each(|name| checks.name("exclusiveStartTableName", name));
+    checks.finish()?;
+
+    // One name beyond the limit shows whether there is another page.
+    let mut names = Vec::new();
+    while names.len() <= limit {
+        let request = CatalogRequest::List { after, limit: MAX_LISTED + 1 };
+        let CatalogReply::Tables(tables) = call.catalog(request).await? else {
+            return Err(unexpected());
+        };
+        after = tables.get(MAX_LISTED as usize).map(|table| table.name.clone());
+        names.extend(
+            tables
+                .into_iter()
+                .map(|table| table.name)
+                .filter(|name| call.request.grant.covers(name)),
+        );
+        if after.is_none() {
+            break;
+        }
+    }
+    let mut reply = Reply::object(0);
+    reply.key("TableNames").plain(&names[..limit.min(names.len())]);
+    if names.len() > limit {
+        reply.key("LastEvaluatedTableName").string(&names[limit - 1]);
+    }
+    Ok(reply.finish())
+}
