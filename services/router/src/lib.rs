@@ -6,6 +6,7 @@ mod auth;
 mod error;
 mod http;
 mod legacy;
+mod partiql;
 mod routing;
 
 pub use access::{Access, Grant};

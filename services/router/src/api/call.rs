@@ -10,6 +10,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use futures::channel::oneshot;
+use futures::future::join_all;
 use sextant_item::{Table, TableStatus};
 use sextant_protocol::{
     CatalogReply, CatalogRequest, ClientCall, Failure, MAX_TABLES, Operation, Outcome,
@@ -171,5 +172,14 @@ impl<'a> Call<'a> {
     pub async fn try_run(&mut self, operation: Operation) -> Result<Outcome, Failure> {
         self.unconfirmed = false;
         self.api.send(operation).await
+    }
+
+    /// The same for several operations, which run side by side.
+    pub async fn try_run_each(
+        &mut self,
+        operations: Vec<Operation>,
+    ) -> Vec<Result<Outcome, Failure>> {
+        self.unconfirmed = false;
+        join_all(operations.into_iter().map(|operation| self.api.send(operation))).await
     }
 }

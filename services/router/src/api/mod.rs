@@ -22,7 +22,7 @@ mod query;
 pub(crate) mod reply;
 pub(crate) mod step;
 pub(crate) mod table;
-mod ticket;
+pub(crate) mod ticket;
 mod transact;
 pub(crate) mod transaction;
 mod write;
@@ -39,6 +39,7 @@ use self::query::Search;
 use self::write::Verb;
 use crate::access::Grant;
 use crate::error::{ApiError, ApiResult};
+use crate::partiql;
 
 /// How often a request starts, while its tables keep changing under it.
 const MAX_STARTS: usize = 8;
@@ -95,6 +96,9 @@ operations! { call;
         "Scan" => query::search(call, Search::Scan),
         "BatchGetItem" => batch::batch_get_item(call),
         "BatchWriteItem" => batch::batch_write_item(call),
+        "ExecuteStatement" => partiql::execute_statement(call),
+        "BatchExecuteStatement" => partiql::batch_execute_statement(call),
+        "ExecuteTransaction" => partiql::execute_transaction(call),
         "CreateTable" => table::create_table(call),
         "DescribeTable" => table::describe_table(call),
         "UpdateTable" => table::update_table(call),

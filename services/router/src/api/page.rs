@@ -10,7 +10,7 @@ use super::call::{Call, unexpected};
 use super::capacity::{Meter, Rate};
 use crate::error::{ApiError, ApiResult};
 
-const MAX_PAGE_BYTES: u32 = 1 << 20;
+pub const MAX_PAGE_BYTES: u32 = 1 << 20;
 
 /// The table, or one of its indexes, that a page is read from.
 #[derive(Clone, Copy)]
@@ -34,6 +34,7 @@ pub struct Reading<'p> {
     pub range: KeyRange,
     pub forward: bool,
     pub limit: Option<u32>,
+    pub max_bytes: u32,
     pub filter: Option<Condition>,
     pub wanted: Wanted<'p>,
 }
@@ -144,7 +145,7 @@ impl Call<'_> {
         meter: &mut Meter,
     ) -> ApiResult<Page> {
         let (Source { table, index, consistent }, select) = (source, source.select(&reading)?);
-        let Reading { range, forward, limit, filter, wanted } = reading;
+        let Reading { range, forward, limit, max_bytes, filter, wanted } = reading;
         let request = PageRequest {
             table: table.id,
             table_version: table.version,
@@ -152,7 +153,7 @@ impl Call<'_> {
             forward,
             consistent,
             max_items: limit.unwrap_or(u32::MAX),
-            max_bytes: MAX_PAGE_BYTES,
+            max_bytes,
             filter,
             select,
         };

@@ -10,7 +10,7 @@ use super::capacity::Meter;
 use super::constraints::{Choices, Constraints, as_violation};
 use super::expressions::{placeholders, projection, refuse_mixture};
 use super::input::{Integer, List, Map, Text, parse};
-use super::page::{Reading, Source, Wanted};
+use super::page::{MAX_PAGE_BYTES, Reading, Source, Wanted};
 use super::reply::Reply;
 use crate::access::Access;
 use crate::error::{ApiError, ApiResult};
@@ -114,7 +114,7 @@ pub async fn search(call: &mut Call<'_>, search: Search) -> ApiResult<Vec<u8>> {
         }
         None => scan_range(source, segment, total, start.as_ref())?,
     };
-    let reading = Reading { range, forward, limit, filter, wanted };
+    let reading = Reading { range, forward, limit, max_bytes: MAX_PAGE_BYTES, filter, wanted };
     let page = call.read_page(named.given(), source, reading, &mut meter).await?;
 
     let mut reply = Reply::object(page.items.iter().map(PackedItem::size).sum());

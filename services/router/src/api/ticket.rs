@@ -9,7 +9,11 @@ use super::ApiRequest;
 use super::step::Step;
 
 pub fn ticket(request: &ApiRequest<'_>, token: Option<&str>, steps: &[Step<'_>]) -> Ticket {
-    let meaning = meaning(steps);
+    ticket_for(request, token, meaning(steps))
+}
+
+/// The ticket of a request whose effect `meaning` is the hash of.
+pub fn ticket_for(request: &ApiRequest<'_>, token: Option<&str>, meaning: u128) -> Ticket {
     // With the meaning mixed in, a client that sends one id for all its calls does no harm.
     let id = request.invocation_id.map_or_else(fresh_id, |id| xxh3_128(id.as_bytes()) ^ meaning);
     let id = id.to_le_bytes();

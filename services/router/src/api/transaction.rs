@@ -6,7 +6,9 @@
 use std::sync::Arc;
 
 use sextant_item::{Invalid, ItemKey, PackedItem, Table};
-use sextant_protocol::{Action, ActionResult, Done, Effect, Operation, Outcome, Transaction};
+use sextant_protocol::{
+    Action, ActionResult, Done, Effect, Operation, Outcome, Ticket, Transaction,
+};
 
 use super::call::{Call, unexpected};
 use super::capacity::{Meter, Rate};
@@ -103,7 +105,8 @@ impl Call<'_> {
         token: Option<&str>,
         meter: &mut Meter,
     ) -> ApiResult<Vec<Target<'s>>> {
-        self.transact_write_with(steps, token, meter, |results| {
+        let ticket = ticket(&self.request, token, &steps);
+        self.transact_write_with(steps, ticket, meter, |results| {
             cancellation(results.iter().map(Reason::of))
         })
         .await
@@ -113,25 +116,18 @@ impl Call<'_> {
     pub async fn transact_write_with<'s>(
         &mut self,
         steps: Vec<Step<'s>>,
-        token: Option<&str>,
+        ticket: Ticket,
         meter: &mut Meter,
         cancelled: impl FnOnce(&[ActionResult]) -> ApiError,
     ) -> ApiResult<Vec<Target<'s>>> {
         check_size(steps.iter().map(payload_bytes).sum())?;
         self.authorize_all(&steps)?;
-        let ticket = ticket(&self.request, token, &steps);
         let keys = match self.keys(&steps, true).await {
             Ok(keys) => keys,
-            Err(refusal) if !refusal.blames_request() => return Err(refusal),
             Err(refusal) => {
-                self.confirm_tables().await?;
-                return match self.run_transaction(Operation::Refuse { ticket }).await? {
-                    Transaction::Replayed => {
-                        steps.iter().for_each(|step| meter.replay(&step.table, &step.attributes));
-                        Ok(Vec::new())
-                    }
-                    _ => Err(refusal),
-                };
+                self.refuse_unless_replayed(ticket, refusal).await?;
+                steps.iter().for_each(|step| meter.replay(&step.table, &step.attributes));
+                return Ok(Vec::new());
             }
         };
         let (actions, targets) = split(steps, keys, meter);
@@ -147,6 +143,22 @@ impl Call<'_> {
                 targets.iter().for_each(|target| meter.replay(&target.named, &target.attributes));
                 Ok(Vec::new())
             }
+        }
+    }
+
+    /// Succeeds if an earlier try of the write transaction committed.
+    pub async fn refuse_unless_replayed(
+        &mut self,
+        ticket: Ticket,
+        refusal: ApiError,
+    ) -> ApiResult<()> {
+        if !refusal.blames_request() {
+            return Err(refusal);
+        }
+        self.confirm_tables().await?;
+        match self.run_transaction(Operation::Refuse { ticket }).await? {
+            Transaction::Replayed => Ok(()),
+            _ => Err(refusal),
         }
     }
 
