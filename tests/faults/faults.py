@@ -154,7 +154,7 @@ def split_three_against_three(nemesis: Nemesis) -> None:
         sides = [
             [*side, coordinator, router] for side, coordinator, router in zip(sides, COORDINATORS, ROUTERS)
         ]
-    nemesis.separate(*sides)
+    nemesis.separate(sides[0], sides[1])
 
 
 def fill_a_disk(nemesis: Nemesis) -> None:
