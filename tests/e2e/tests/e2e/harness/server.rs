@@ -86,7 +86,9 @@ impl Server {
     pub async fn wait_for_health(&mut self) {
         eventually("the server is healthy", async || {
             assert_eq!(self.main.try_wait().unwrap(), None, "the server ended");
-            self.health().await.filter(|answer| answer.status == 200)
+            let answer = self.health().await.filter(|answer| answer.status < 500)?;
+            assert_eq!(answer.status, 200, "{}", answer.body);
+            Some(())
         })
         .await;
     }
@@ -94,7 +96,8 @@ impl Server {
     /// The answer to `GET /`, if there is one.
     pub async fn health(&self) -> Option<Answer> {
         let mut connection = Connection::open(self.address).await.ok()?;
-        connection.exchange(b"GET / HTTP/1.1\r\nhost: test\r\n\r\n").await.ok()
+        let request = format!("GET / HTTP/1.1\r\nhost: {}\r\n\r\n", self.address);
+        connection.exchange(request.as_bytes()).await.ok()
     }
 
     pub fn sdk(&self) -> aws_sdk_dynamodb::Client {
