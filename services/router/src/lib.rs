@@ -8,6 +8,7 @@ mod http;
 mod legacy;
 mod partiql;
 mod routing;
+mod streams;
 
 pub use access::{Access, Grant};
 pub use api::{Api, ApiRequest};

@@ -6,6 +6,8 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use sextant_item::Stream;
 
+pub const REGION: &str = "us-east-1";
+
 /// A table as a request names it: by its name, or by its ARN. Replies name it in the same way.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TableRef<'a> {
@@ -37,7 +39,7 @@ pub fn table_resource(arn: &str) -> Option<&str> {
 }
 
 pub fn table_arn(table: &str) -> String {
-    format!("arn:aws:dynamodb:us-east-1:000000000000:table/{table}")
+    format!("arn:aws:dynamodb:{REGION}:000000000000:table/{table}")
 }
 
 pub fn index_arn(table: &str, index: &str) -> String {

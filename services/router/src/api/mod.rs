@@ -40,6 +40,7 @@ use self::write::Verb;
 use crate::access::Grant;
 use crate::error::{ApiError, ApiResult};
 use crate::partiql;
+use crate::streams;
 
 /// How often a request starts, while its tables keep changing under it.
 const MAX_STARTS: usize = 8;
@@ -113,6 +114,12 @@ operations! { call;
         "DescribeContinuousBackups" => table::describe_continuous_backups(call),
         "DescribeEndpoints" => ready(describe_endpoints(&call.request)),
         "DescribeLimits" => ready(describe_limits(&call.request)),
+    }
+    "DynamoDBStreams_20120810." {
+        "ListStreams" => streams::list_streams(call),
+        "DescribeStream" => streams::describe_stream(call),
+        "GetShardIterator" => streams::get_shard_iterator(call),
+        "GetRecords" => streams::get_records(call),
     }
 }
 

@@ -28,7 +28,7 @@ pub struct Description<'t> {
     usage: BTreeMap<TableId, Usage>,
 }
 
-fn seconds(micros: u64) -> f64 {
+pub fn seconds(micros: u64) -> f64 {
     (micros / 1000) as f64 / 1000.0
 }
 

@@ -20,11 +20,13 @@ use sextant_protocol::{CatalogReply, CatalogRequest, Failure};
 
 pub use self::create::create_table;
 use self::describe::Description;
+pub use self::describe::{describe_key, seconds};
 pub use self::options::{
     describe_continuous_backups, describe_time_to_live, update_continuous_backups,
     update_time_to_live,
 };
 use self::settings::Settings;
+pub use self::stream::{STREAM_VIEWS, is_readable};
 pub use self::tags::{list_tags_of_resource, tag_resource, untag_resource};
 pub use self::update::update_table;
 use super::arn::TableRef;
@@ -41,11 +43,11 @@ const MAX_TRIES: usize = 32;
 const MAX_LISTED: u32 = 100;
 
 #[allow(clippy::disallowed_methods, reason = "requests arrive from the real world")]
-fn now_micros() -> u64 {
+pub fn now_micros() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_micros() as u64)
 }
 
-fn missing(name: &str) -> ApiError {
+pub fn missing(name: &str) -> ApiError {
     ApiError::not_found(format!("Requested resource not found: Table: {name} not found"))
 }
 

@@ -61,13 +61,15 @@ impl StreamChange {
     }
 }
 
+pub fn is_readable(stream: &Stream, now_micros: u64) -> bool {
+    stream.closed_micros.is_none_or(|closed| closed + RETENTION_MICROS > now_micros)
+}
+
 fn open_stream(streams: &mut Vec<Stream>, view: StreamView, now_micros: u64) -> ApiResult<()> {
     // Labels count milliseconds, and must differ whatever this router's clock says.
     let earliest =
         streams.last().and_then(|last| last.closed_micros).map_or(0, |closed| closed + 1000);
-    streams.retain(|stream| {
-        stream.closed_micros.is_some_and(|closed| closed + RETENTION_MICROS > now_micros)
-    });
+    streams.retain(|stream| is_readable(stream, now_micros));
     if streams.len() >= MAX_STREAMS {
         return Err(ApiError::limit_exceeded(format!(
             "A table can have {MAX_STREAMS} streams in 24 hours"

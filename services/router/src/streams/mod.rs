@@ -1,0 +1,189 @@
+//! DynamoDB Streams: finding streams and their shards here, and reading them in [`records`].
+//!
+//! A stream is an entry in its table's definition, and a shard is one partition's history while
+//! that stream was open. The router keeps nothing: ARNs, shard ids and iterators say it all
+//! ([`names`]). They are not secrets, so each call is authorised afresh by the table's name.
+
+mod names;
+mod records;
+
+use serde::Deserialize;
+use serde_json::json;
+use sextant_item::{Stream, Table, TableStatus};
+use sextant_protocol::{
+    CatalogReply, CatalogRequest, Operation, Outcome, PartitionId, Position, ShardReply,
+    ShardRequest,
+};
+
+use self::names::{ARN_LENGTH, SHARD_ID_LENGTH, StreamName, sequence_number, shard_id};
+pub use self::records::{get_records, get_shard_iterator};
+use crate::access::Access;
+use crate::api::arn::{stream_arn, stream_label};
+use crate::api::call::{Call, unexpected};
+use crate::api::constraints::{Choices, Constraints, name_of};
+use crate::api::input::{Integer, Text, parse};
+use crate::api::reply::Reply;
+use crate::api::table::{STREAM_VIEWS, describe_key, is_readable, missing, now_micros, seconds};
+use crate::error::ApiResult;
+
+/// The most streams, or shards, in one answer.
+const MAX_LISTED: i64 = 100;
+/// The tables that are fetched from the catalog at a time.
+const CATALOG_PAGE: u32 = 200;
+
+const SHARD_FILTERS: Choices<()> = &[("CHILD_SHARDS", ())];
+
+/// A table's streams, oldest first. They go with the table.
+fn streams_of(table: &Table) -> impl Iterator<Item = &Stream> {
+    let (now, deleted) = (now_micros(), table.status == TableStatus::Deleting);
+    table.streams.iter().filter(move |stream| !deleted && is_readable(stream, now))
+}
+
+fn find<'a>(table: &'a Table, name: &StreamName<'_>) -> ApiResult<&'a Stream> {
+    streams_of(table)
+        .find(|stream| stream_label(stream) == name.label)
+        .ok_or_else(|| name.missing())
+}
+
+async fn read_shards(
+    call: &mut Call<'_>,
+    only: Option<PartitionId>,
+    request: ShardRequest,
+) -> ApiResult<Vec<(PartitionId, ShardReply)>> {
+    match call.run(Operation::Shards { only, request }).await? {
+        Outcome::Shards(shards) => Ok(shards),
+        _ => Err(unexpected()),
+    }
+}
+
+pub async fn list_streams(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Input<'a> {
+        #[serde(borrow)]
+        table_name: Option<Text<'a>>,
+        limit: Option<Integer>,
+        exclusive_start_stream_arn: Option<String>,
+    }
+    let input: Input<'_> = parse(call.request.body)?;
+    let mut checks = Constraints::default();
+    let named = input.table_name.map(|name| checks.table("tableName", Some(name)));
+    let limit = checks.integer("limit", input.limit, 1..=MAX_LISTED).unwrap_or(MAX_LISTED) as usize;
+    let start = input.exclusive_start_stream_arn.as_deref();
+    start.inspect(|&arn| drop(checks.text("exclusiveStartStreamArn", Some(arn), ARN_LENGTH)));
+    checks.finish()?;
+    let start = start.map(StreamName::parse).transpose()?;
+    let start = start.map_or(("", ""), |start| (start.table, start.label));
+
+    // Labels sort by time. One stream beyond the limit shows whether there is another page.
+    let listed = |table: &Table| -> Vec<[String; 3]> {
+        let all = streams_of(table).map(|stream| (stream, stream_label(stream)));
+        all.filter(|(_, label)| (table.name.as_str(), label.as_str()) > start)
+            .map(|(stream, label)| [stream_arn(&table.name, stream), table.name.clone(), label])
+            .collect()
+    };
+    let mut streams = Vec::new();
+    if let Some(named) = named {
+        let table = call.definition(Access::Read, named.name()).await?;
+        streams = listed(&table.ok_or_else(|| missing(named.name()))?);
+    } else {
+        // The table at which the last page ended may have more streams, so this starts before it.
+        let mut after = Some(start.0[..start.0.len().saturating_sub(1)].to_owned());
+        while after.is_some() && streams.len() <= limit {
+            let request = CatalogRequest::List { after, limit: CATALOG_PAGE };
+            let CatalogReply::Tables(tables) = call.catalog(request).await? else {
+                return Err(unexpected());
+            };
+            after = tables.get(CATALOG_PAGE as usize - 1).map(|table| table.name.clone());
+            let granted = tables.iter().filter(|table| call.request.grant.covers(&table.name));
+            streams.extend(granted.flat_map(listed));
+        }
+    }
+
+    let mut reply = Reply::object(0);
+    reply.key("Streams").begin_list();
+    for [arn, table, label] in streams.iter().take(limit) {
+        reply.plain(json!({"StreamArn": arn, "TableName": table, "StreamLabel": label}));
+    }
+    reply.end_list();
+    if streams.len() > limit {
+        reply.key("LastEvaluatedStreamArn").string(&streams[limit - 1][0]);
+    }
+    Ok(reply.finish())
+}
+
+pub async fn describe_stream(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Input {
+        stream_arn: Option<String>,
+        limit: Option<Integer>,
+        exclusive_start_shard_id: Option<String>,
+        shard_filter: Option<Filter>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Filter {
+        r#type: Option<String>,
+        shard_id: Option<String>,
+    }
+    let input: Input = parse(call.request.body)?;
+    let mut checks = Constraints::default();
+    let arn = checks.text("streamArn", input.stream_arn.as_deref(), ARN_LENGTH);
+    let limit = checks.integer("limit", input.limit, 1..=MAX_LISTED).unwrap_or(MAX_LISTED) as usize;
+    let start = input.exclusive_start_shard_id.as_deref();
+    let start = start.map(|id| checks.text("exclusiveStartShardId", Some(id), SHARD_ID_LENGTH));
+    if let Some(filter) = &input.shard_filter {
+        checks.required_choice("shardFilter.type", filter.r#type.as_deref(), SHARD_FILTERS);
+        checks.text("shardFilter.shardId", filter.shard_id.as_deref(), SHARD_ID_LENGTH);
+    }
+    checks.finish()?;
+    let name = StreamName::parse(&arn)?;
+    let table = call.definition(Access::Read, name.table).await?.ok_or_else(|| name.missing())?;
+    let stream = find(&table, &name)?;
+
+    let (id, opened) = (table.id, stream.opened_micros);
+    let request =
+        ShardRequest { table: id, stream: opened, from: Position::Oldest, max_changes: 0 };
+    let (mut shards, mut all_there) = (Vec::new(), true);
+    for (partition, reply) in read_shards(call, None, request).await? {
+        match reply {
+            ShardReply::Page(page) => shards.push((shard_id(stream, partition), partition, page)),
+            _ => all_there = false,
+        }
+    }
+    let status = match stream.closed_micros {
+        None if all_there => "ENABLED",
+        None => "ENABLING",
+        Some(_) if all_there && shards.iter().all(|(.., page)| page.end.is_some()) => "DISABLED",
+        Some(_) => "DISABLING",
+    };
+    shards.sort_by(|a, b| a.0.cmp(&b.0));
+    // No shard has a parent, so none passes the filter for children.
+    shards.retain(|(id, ..)| input.shard_filter.is_none() && Some(id) > start.as_ref());
+
+    let mut reply = Reply::object(0);
+    reply.key("StreamDescription").begin_object();
+    reply.key("StreamArn").string(&stream_arn(&table.name, stream));
+    reply.key("StreamLabel").string(name.label);
+    reply.key("StreamStatus").string(status);
+    reply.key("StreamViewType").string(name_of(STREAM_VIEWS, &stream.view));
+    reply.key("CreationRequestDateTime").plain(seconds(opened));
+    reply.key("TableName").string(&table.name);
+    reply.key("KeySchema").plain(describe_key(&table.key));
+    reply.key("Shards").begin_list();
+    for (id, partition, page) in shards.iter().take(limit) {
+        reply.begin_object().key("ShardId").string(id).key("SequenceNumberRange").begin_object();
+        reply.key("StartingSequenceNumber").string(&sequence_number(*partition, page.next));
+        if let Some(end) = page.end {
+            reply.key("EndingSequenceNumber").string(&sequence_number(*partition, end));
+        }
+        reply.end_object().end_object();
+    }
+    reply.end_list();
+    if shards.len() > limit {
+        reply.key("LastEvaluatedShardId").string(&shards[limit - 1].0);
+    }
+    reply.end_object();
+    Ok(reply.finish())
+}

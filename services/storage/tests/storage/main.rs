@@ -1,0 +1,6 @@
+//! Scripted tests of one storage node, whose time and messages are in the test's hands.
+
+mod expiry;
+mod history;
+mod indexes;
+mod node;
