@@ -29,11 +29,13 @@ impl Connection {
 
     /// The head of a request. `framing` is the header that says where its body ends.
     pub fn head(operation: &str, framing: &str) -> String {
+        let of_streams = ["ListStreams", "DescribeStream", "GetShardIterator", "GetRecords"];
+        let service = if of_streams.contains(&operation) { "DynamoDBStreams" } else { "DynamoDB" };
         format!(
             "POST / HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/x-amz-json-1.0\r\n\
              authorization: AWS4-HMAC-SHA256 Credential=test/20260101/us-east-1/dynamodb/\
              aws4_request, SignedHeaders=host, Signature=0\r\nx-amz-date: 20260101T000000Z\r\n\
-             x-amz-target: DynamoDB_20120810.{operation}\r\n{framing}\r\n\r\n"
+             x-amz-target: {service}_20120810.{operation}\r\n{framing}\r\n\r\n"
         )
     }
 
