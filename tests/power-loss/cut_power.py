@@ -6,6 +6,7 @@ before any checkpoint, and the others by turns during one and just after one.
 """
 
 import argparse
+import contextlib
 import os
 import random
 import shutil
@@ -15,7 +16,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from loop_disk import LoopDisk
+from loop_disk import LoopDisk, keep_mounts_private
 from server import SUBCOMMANDS, Failure, Server, wait_for
 from workload import Workload
 
@@ -81,7 +82,7 @@ def live_through_cuts(
             tally[f"{shape} cuts {phase} a checkpoint"] += 1
             print(f"seed {seed}: {shape} cut {phase}, {workload.acknowledged()} acknowledged")
     except Failure:
-        if shape == "cluster" and (data / "logs").exists():
+        with contextlib.suppress(OSError):
             shutil.copytree(data / "logs", scratch / "logs")
         raise
     finally:
@@ -100,6 +101,7 @@ def main() -> int:
         parser.error("loop devices need root")
     if options.cuts < 1 or options.cuts_per_folder < 1:
         parser.error("there must be at least one cut")
+    keep_mounts_private()
     tally: Counter[str] = Counter()
     for seed, done in enumerate(range(0, options.cuts, options.cuts_per_folder), options.seed):
         shape = options.shape or ("cluster", "solo")[seed % 2]

@@ -9,6 +9,7 @@ import fcntl
 import os
 import struct
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -19,6 +20,16 @@ IMAGE_BYTES = 12 << 30
 
 def run(*argv: str | Path) -> str:
     return subprocess.run(argv, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+
+
+def keep_mounts_private() -> None:
+    """Starts this script again in a mount namespace of its own.
+
+    Otherwise any container that starts meanwhile gets a copy of the mount, and keeps it alive.
+    """
+    if not os.environ.get("HAS_PRIVATE_MOUNTS"):
+        environment = os.environ | {"HAS_PRIVATE_MOUNTS": "1"}
+        os.execvpe("unshare", ["unshare", "--mount", *sys.orig_argv], environment)
 
 
 class LoopDisk:
@@ -36,13 +47,14 @@ class LoopDisk:
         run("mount", "-t", "ext4", self.device, self.root)
 
     def unmount(self) -> None:
-        # Processes that were just killed may hold their files a moment longer.
+        # Processes that were just killed may hold their files a moment longer. Mounting again
+        # before the kernel has let go would only bring back the file system that was cut.
         deadline = time.monotonic() + 60
-        while os.path.ismount(self.root):
-            if subprocess.run(["umount", self.root], capture_output=True).returncode != 0:
-                if time.monotonic() > deadline:
-                    raise RuntimeError(f"{self.root} stays busy")
-                time.sleep(0.1)
+        while Path("/sys/fs/ext4", self.device.name).exists():
+            if time.monotonic() > deadline:
+                raise RuntimeError(f"{self.root} stays busy")
+            subprocess.run(["umount", self.device], capture_output=True)
+            time.sleep(0.05)
 
     def cut_power(self) -> None:
         folder = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
