@@ -65,7 +65,7 @@ impl Update {
 
     fn run(&self, item: &mut Item, exists: bool) -> Result<(), Invalid> {
         let (mut sets, mut removals) = (Vec::with_capacity(self.actions.len()), Vec::new());
-        let mut written_bytes = 0;
+        let (mut written_bytes, mut misplaced) = (0, false);
         for (path, change) in &self.actions {
             let old = path.find(item);
             let new = match change {
@@ -75,11 +75,7 @@ impl Update {
                 Change::Add(constant) => Some(add(old, self.constant(*constant)?)?),
                 Change::Delete(constant) => delete(old, self.constant(*constant)?)?,
             };
-            if !path.has_parent(item) {
-                return Err(Invalid::new(
-                    "The document path provided in the update expression is invalid for update",
-                ));
-            }
+            misplaced |= !path.has_parent(item);
             let Some(new) = new else {
                 removals.extend(old.map(|_| path));
                 continue;
@@ -93,6 +89,12 @@ impl Update {
                 return Err(Update::too_large());
             }
             sets.push((path, new));
+        }
+        // A fault in any value outranks one in the place for it.
+        if misplaced {
+            return Err(Invalid::new(
+                "The document path provided in the update expression is invalid for update",
+            ));
         }
         // Appends go in the order of their indexes, and removals from the back.
         sets.sort_unstable_by_key(|&(path, _)| path);

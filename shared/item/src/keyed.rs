@@ -184,7 +184,10 @@ impl Table {
         counts: &dyn Fn(&str) -> bool,
         empty: fn(&str, &str, &str) -> Invalid,
     ) -> Result<(), Invalid> {
-        for Index { name: index, key, .. } in &self.indexes {
+        // Of the indexes that refuse the item, DynamoDB names the first in the alphabet.
+        let mut indexes: Vec<&Index> = self.indexes.iter().collect();
+        indexes.sort_unstable_by_key(|index| &index.name);
+        for Index { name: index, key, .. } in indexes {
             for (role, attribute) in key.roles() {
                 let name = &attribute.name;
                 let Some(value) = item.get(name).filter(|_| counts(name)) else { continue };

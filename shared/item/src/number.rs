@@ -99,14 +99,16 @@ impl Number {
             if self.exponent >= other.exponent { (self, other) } else { (other, self) };
         // When the exponents differ the sum keeps the last digit of `fine`, so whatever overflows
         // 128 bits here has more than 38 significant digits.
-        let scaled = coarse.scaled_to(fine.exponent).ok_or_else(too_precise)?;
+        let scaled = coarse.scaled_to(fine.exponent).ok_or_else(overflow)?;
         let (negative, coefficient) = if coarse.negative == fine.negative {
-            (fine.negative, scaled.checked_add(fine.coefficient()).ok_or_else(too_precise)?)
+            (fine.negative, scaled.checked_add(fine.coefficient()).ok_or_else(overflow)?)
         } else {
             let larger = if scaled >= fine.coefficient() { coarse } else { fine };
             (larger.negative, scaled.abs_diff(fine.coefficient()))
         };
-        Number::new(negative, coefficient, fine.exponent())
+        // DynamoDB calls a sum with too many digits an overflow too.
+        let sum = Number::new(negative, coefficient, fine.exponent());
+        sum.map_err(|invalid| if invalid == too_precise() { overflow() } else { invalid })
     }
 
     pub fn checked_sub(&self, other: &Number) -> Result<Number, Invalid> {
@@ -168,9 +170,7 @@ fn split_last_digit(number: u128) -> (u128, u8) {
 fn check_shape(digits: i64, exponent: i64) -> Result<(), Invalid> {
     let power = exponent + digits - 1;
     if power > MAX_POWER {
-        Err(Invalid::new(
-            "Number overflow. Attempting to store a number with magnitude larger than supported range",
-        ))
+        Err(overflow())
     } else if power < MIN_POWER {
         Err(Invalid::new(
             "Number underflow. Attempting to store a number with magnitude smaller than supported range",
@@ -180,6 +180,12 @@ fn check_shape(digits: i64, exponent: i64) -> Result<(), Invalid> {
     } else {
         Ok(())
     }
+}
+
+fn overflow() -> Invalid {
+    Invalid::new(
+        "Number overflow. Attempting to store a number with magnitude larger than supported range",
+    )
 }
 
 fn too_precise() -> Invalid {
@@ -220,10 +226,9 @@ impl FromStr for Number {
         let (fraction, rest) = rest.strip_prefix(b".").map_or((&[][..], rest), split_digits);
         let length = whole.len() + fraction.len();
         let Some(exponent) = parse_exponent(rest).filter(|_| length > 0) else {
-            let colon = if text.is_empty() { "" } else { ": " };
             let text = excerpt(text);
             return Err(Invalid(format!(
-                "The parameter cannot be converted to a numeric value{colon}{text}"
+                "The parameter cannot be converted to a numeric value: {text}"
             )));
         };
         let digits = || whole.iter().chain(fraction).map(|digit| digit - b'0');

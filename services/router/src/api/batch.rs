@@ -14,7 +14,7 @@ use super::arn::TableRef;
 use super::call::{Call, unexpected};
 use super::capacity::{Collections, Meter, Rate};
 use super::constraints::{Constraints, Shown, is_name, outline};
-use super::expressions::sole_projection;
+use super::expressions::{refuse_mixture, sole_projection};
 use super::input::{List, Map, Text, parse};
 use super::reply::Reply;
 use super::step::{Step, Target, has_duplicates};
@@ -121,6 +121,10 @@ pub async fn batch_get_item(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
     let mut meter = Meter::new(checks, input.return_consumed_capacity.as_deref());
     checks.finish()?;
 
+    refuse_mixture(
+        &[("AttributesToGet", inputs.iter().any(|gets| gets.attributes_to_get.is_some()))],
+        &[("ProjectionExpression", inputs.iter().any(|gets| gets.projection_expression.is_some()))],
+    )?;
     let (mut steps, mut projections) = (Vec::new(), Vec::new());
     for (name, gets) in names.iter().zip(&mut inputs) {
         let (attributes, placeholders) =

@@ -32,19 +32,19 @@ pub fn refuse_mixture(legacy: Given<'_>, expressions: Given<'_>) -> Result<(), I
     )))
 }
 
-/// Refuses placeholders that no expression could use. `name_users` says whether the request has an
-/// expression. `value_users` fails, with the end of the complaint, if none of them can have values.
+/// Refuses placeholders unless the request has `any` expression. `absent` then ends the complaint
+/// about its values.
 pub fn placeholders(
     names: Option<Map<String>>,
     values: Option<Map<JsonValue>>,
-    name_users: bool,
-    value_users: Result<(), &str>,
+    any: bool,
+    absent: &str,
 ) -> Result<Placeholders, Invalid> {
     const UNUSABLE: &str = "can only be specified when using expressions";
-    if names.is_some() && !name_users {
+    if names.is_some() && !any {
         return Err(Invalid(format!("ExpressionAttributeNames {UNUSABLE}")));
     }
-    if let (Some(_), Err(absent)) = (&values, value_users) {
+    if values.is_some() && !any {
         return Err(Invalid(format!("ExpressionAttributeValues {UNUSABLE}{absent}")));
     }
     let name_bytes = names.iter().flat_map(|names| names.0.values()).map(String::len);
@@ -82,7 +82,7 @@ pub fn sole_projection(
         &[("AttributesToGet", attributes_to_get.is_some())],
         &[("ProjectionExpression", expression.is_some())],
     )?;
-    let mut placeholders = placeholders(names, None, expression.is_some(), Ok(()))?;
+    let mut placeholders = placeholders(names, None, expression.is_some(), "")?;
     let projection = projection(expression, attributes_to_get, &mut placeholders)?;
     placeholders.check_all_used().map(|()| projection)
 }

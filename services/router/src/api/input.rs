@@ -69,6 +69,10 @@ fn translate(error: &serde_json::Error) -> ApiError {
              com.amazonaws.dynamodb.v20120810.AttributeValue>"
                 .to_owned()
         }
+        ("sequence", None) if expected == "an AttributeValue" => {
+            "Unrecognized collection type class com.amazonaws.dynamodb.v20120810.AttributeValue"
+                .to_owned()
+        }
         ("sequence", None) => "Start of list found where not expected".to_owned(),
         (_, Some("Boolean")) if token == "STRING_VALUE" => {
             "Unexpected token received from parser".to_owned()

@@ -74,7 +74,7 @@ impl<'t> Source<'t> {
         let mismatch = || invalid(": The provided key element does not match the schema");
         let roles = || table.key.roles().chain(table.schema(index).roles());
         let complete = roles().all(|(_, attribute)| key.get(&attribute.name).is_some());
-        if index.is_some() && (!complete || table.key_attributes(index, key).len() != key.len()) {
+        if !complete || table.key_attributes(index, key).len() != key.len() {
             return Err(invalid(""));
         }
         for (role, attribute) in roles() {

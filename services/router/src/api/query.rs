@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use sextant_expression::{Condition, KeyCondition, Projection, describe};
 use sextant_item::json::{JsonItem, JsonValue};
-use sextant_item::{Invalid, Item, KeyRange, PackedItem, RangeTest};
+use sextant_item::{Invalid, Item, KeyRange, PackedItem};
 
 use super::call::Call;
 use super::capacity::Meter;
@@ -85,6 +85,7 @@ pub async fn search(call: &mut Call<'_>, search: Search) -> ApiResult<Vec<u8>> {
     checks.finish()?;
     let named = checks.item_table(input.table_name.take())?;
     let mut meter = Meter::new(checks, input.return_consumed_capacity.as_deref());
+    checks.finish()?;
     let select = checks.choice("select", input.select.as_deref(), SELECTS);
     let index = input.index_name.take();
     index.iter().for_each(|name| checks.name("indexName", name));
@@ -140,7 +141,7 @@ impl SearchInput<'_> {
         let query = search == Search::Query;
         let (keys, legacy_keys) = (
             self.key_condition_expression.filter(|_| query),
-            self.key_conditions.filter(|_| query),
+            self.key_conditions.filter(|Map(keys)| query && !keys.is_empty()),
         );
         let (filter, selection, joiner) =
             (self.filter_expression, self.projection_expression, self.conditional_operator);
@@ -155,12 +156,13 @@ impl SearchInput<'_> {
                 ("ScanFilter", "scanFilter", self.scan_filter, ": FilterExpression is null")
             }
         };
+        // Legacy key conditions may stand beside the expressions that are not about keys.
         refuse_mixture(
             &[
                 ("AttributesToGet", self.attributes_to_get.is_some()),
                 (filter_name, legacy_filter.is_some()),
                 ("ConditionalOperator", joiner.is_some()),
-                ("KeyConditions", legacy_keys.is_some()),
+                ("KeyConditions", legacy_keys.is_some() && keys.is_some()),
             ],
             &[
                 ("ProjectionExpression", selection.is_some()),
@@ -168,14 +170,9 @@ impl SearchInput<'_> {
                 ("KeyConditionExpression", keys.is_some()),
             ],
         )?;
-        let conditions = keys.is_some() || filter.is_some();
+        let any = keys.is_some() || filter.is_some() || selection.is_some();
         let (names, values) = (self.expression_attribute_names, self.expression_attribute_values);
-        let placeholders = &mut placeholders(
-            names,
-            values,
-            conditions || selection.is_some(),
-            conditions.then_some(()).ok_or(absent),
-        )?;
+        let placeholders = &mut placeholders(names, values, any, absent)?;
         let filter = match filter {
             Some(text) => Some(Condition::parse("FilterExpression", &text, placeholders)?),
             None => legacy::filter(
@@ -203,12 +200,15 @@ fn segment_of_total(segment: Option<u32>, total: Option<u32>) -> ApiResult<(u32,
     Err(ApiError::validation(match (segment, total) {
         (None, None) => return Ok((0, 1)),
         (Some(segment), Some(total)) if segment < total => return Ok((segment, total)),
-        (Some(segment), Some(total)) => format!(
-            "The Segment parameter is zero-based and must be less than parameter TotalSegments: \
-             Segment: {segment} is not less than TotalSegments: {total}"
-        ),
-        (Some(_), None) => "The TotalSegments parameter is required but was not present in the request when Segment parameter is present".to_owned(),
-        (None, Some(_)) => "The Segment parameter is required but was not present in the request when parameter TotalSegments is present".to_owned(),
+        (Some(_), Some(_)) => {
+            "The Segment parameter is zero-based and must be less than parameter TotalSegments"
+        }
+        (Some(_), None) => {
+            "The TotalSegments parameter is required but was not present in the request when Segment parameter is present"
+        }
+        (None, Some(_)) => {
+            "The Segment parameter is required but was not present in the request when parameter TotalSegments is present"
+        }
     }))
 }
 
@@ -261,17 +261,6 @@ fn query_range(
     let position = start.map(|start| source.position(start)).transpose()?;
     let range = keys.range(table, index)?;
     let Some((start, position)) = start.zip(position) else { return Ok(range) };
-    if !range.contains(position.as_bytes()) {
-        let hash = table.schema(index).hash.iter();
-        let hash: Vec<_> =
-            hash.filter_map(|attribute| start.get(&attribute.name)?.as_key()).collect();
-        let partition = table.range_of(index, &hash, RangeTest::ANY);
-        return Err(ApiError::validation(if partition.contains(&range.start) {
-            "The provided starting key does not match the range key predicate"
-        } else {
-            "The provided starting key is outside query boundaries based on provided conditions"
-        }));
-    }
     if index.is_none() && table.key.range.is_empty() {
         let shown: Vec<String> =
             start.iter().map(|(name, value)| format!("{name}={}", describe(value))).collect();
@@ -279,6 +268,23 @@ fn query_range(
             "The provided exclusive start key is invalid: ExclusiveStartKey: {{{}}}",
             shown.join(", ")
         )));
+    }
+    if !range.contains(position.as_bytes()) {
+        // DynamoDB judges the range attributes first, as if the hash attributes were right.
+        let (hash, mut moved) = (&table.schema(index).hash, start.clone());
+        for attribute in hash {
+            let asked = keys.test_of(&attribute.name).and_then(|test| test.values().next());
+            if let Some(value) = asked {
+                moved.insert(attribute.name.as_str(), value.clone());
+            }
+        }
+        return Err(ApiError::validation(if keys.tests.len() == hash.len() {
+            "The provided starting key is outside query boundaries based on provided conditions"
+        } else if range.contains(source.position(&moved)?.as_bytes()) {
+            "The query can return at most one row and cannot be restarted"
+        } else {
+            "The provided starting key does not match the range key predicate"
+        }));
     }
     Ok(if forward { range.after(&position) } else { range.before(&position) })
 }

@@ -143,7 +143,7 @@ impl<'a> WriteInput<'a> {
         )?;
         let any = update.is_some() || condition.is_some();
         let (names, values) = (self.expression_attribute_names, self.expression_attribute_values);
-        let placeholders = &mut placeholders(names, values, any, any.then_some(()).ok_or(""))?;
+        let placeholders = &mut placeholders(names, values, any, "")?;
         let update = match (update, attribute_updates) {
             (Some(text), _) => Update::parse(&text, placeholders)?,
             (None, Some(Map(updates))) => legacy::attribute_updates(updates)?,
@@ -180,15 +180,18 @@ pub async fn write_item(call: &mut Call<'_>, verb: Verb) -> ApiResult<Vec<u8>> {
     let checks = &mut Constraints::default();
     let table = checks.item_table(input.table_name.take())?;
     let attributes = input.attributes(verb, checks, "");
+    if verb == Verb::Update {
+        // Here DynamoDB does not go on to the other enumerations.
+        input.return_values(checks);
+        checks.finish()?;
+    }
     let mut meter = Meter::new(checks, input.return_consumed_capacity.as_deref());
     let wanted = input.return_values(checks);
     let collections = Collections::new(checks, input.return_item_collection_metrics.as_deref());
     let old_on_failure = input.old_on_failure(checks, "");
     checks.finish()?;
 
-    let attributes = attributes.map_err(|invalid| {
-        if verb == Verb::Put { as_violation(invalid) } else { invalid.into() }
-    })?;
+    let attributes = attributes.map_err(as_violation)?;
     if verb != Verb::Update && !matches!(wanted, ReturnValues::None | ReturnValues::AllOld) {
         return Err(as_violation(ApiError::validation("ReturnValues can only be ALL_OLD or NONE")));
     }

@@ -97,6 +97,11 @@ pub(super) async fn serve(
     }
 }
 
+fn head_bytes(request: &Request) -> usize {
+    let headers = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
+    headers.sum::<usize>() + request.uri().path_and_query().map_or(0, |path| path.as_str().len())
+}
+
 async fn speak(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     session: Arc<(Arc<impl Handler>, Arc<Connection>)>,
@@ -105,7 +110,13 @@ async fn speak(
         let session = session.clone();
         async move {
             let (handler, connection) = &*session;
-            let mut response = handler.answer(request, connection).await;
+            let mut response = match head_bytes(&request) {
+                ..=MAX_HEADER_BYTES => handler.answer(request, connection).await,
+                _ => super::plain_text(
+                    http::StatusCode::BAD_REQUEST,
+                    "The request's head exceeds 16 KB",
+                ),
+            };
             connection.enter(Phase::Answered);
             if connection.is_stopping() {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
@@ -118,7 +129,8 @@ async fn speak(
         // the bounds for as long as it costs anything.
         .half_close(true)
         .header_read_timeout(None)
-        .max_header_size(MAX_HEADER_BYTES)
+        // Just beyond its limit DynamoDB answers 400. Far beyond it, hyper answers 431.
+        .max_header_size(2 * MAX_HEADER_BYTES)
         .max_buf_size(2 * MAX_HEADER_BYTES)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service))
         .await

@@ -74,7 +74,7 @@ impl<'a> Parser<'a> {
             };
         self.note(
             Fault::OperandType,
-            format_args!("Incorrect operand type for operator or function; operator: {section}, operand type: {kind}, typeSet: ALLOWED_FOR_{section}_OPERAND"),
+            format_args!("Incorrect operand type for operator or function; operator: {section}, operand type: {kind}, typeSet: ALLOWED_FOR_ADD_OPERAND"),
         );
         Ok(constant)
     }

@@ -113,7 +113,7 @@ fn a_bad_update_is_refused_for_its_worst_fault() {
             ("ADD a :list", "operator: ADD, operand type: LIST, typeSet: ALLOWED_FOR_ADD_OPERAND"),
             (
                 "DELETE a :1",
-                "operator: DELETE, operand type: NUMBER, typeSet: ALLOWED_FOR_DELETE_OPERAND",
+                "operator: DELETE, operand type: NUMBER, typeSet: ALLOWED_FOR_ADD_OPERAND",
             ),
         ],
     );

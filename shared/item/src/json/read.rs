@@ -165,8 +165,8 @@ impl Value {
     pub fn string_set(members: Vec<String>) -> Result<Value, Invalid> {
         let duplicates = |all: &[String]| {
             Invalid::parameter(format_args!(
-                "Input collection [{}] contains duplicates.",
-                excerpt(&all.join(", "))
+                "Input collection {} contains duplicates.",
+                excerpt(&format!("{all:?}"))
             ))
         };
         set(members, "An string set  may not be empty", duplicates).map(Value::Ss)
@@ -183,7 +183,7 @@ impl Value {
                 all.iter().map(|member| BASE64_STANDARD.encode(member)).collect();
             Invalid::parameter(format_args!(
                 "Input collection [{}]of type BS contains duplicates.",
-                excerpt(&all.join(", "))
+                excerpt(&all.join(","))
             ))
         };
         set(members, "Binary sets should not be empty", duplicates).map(Value::Bs)
