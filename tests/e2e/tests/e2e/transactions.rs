@@ -82,7 +82,7 @@ async fn a_transaction_may_have_100_actions_and_4_mb_and_no_item_twice(server: &
     let refused = [
         (puts(101, 1), "100"),
         (puts(0, 1), "greater than or equal to 1"),
-        (puts(11, 400_000), "4 MB"),
+        (puts(11, 400_000), "cannot exceed 4"),
         (vec![table.adding(0, 1), table.deleting(key(0))], "multiple operations on one item"),
     ];
     for (actions, words) in refused {
