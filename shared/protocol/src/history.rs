@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use sextant_item::{PackedItem, TableId};
 
-use crate::Timestamp;
+use crate::{PartitionId, Timestamp};
 
 /// One write that changed one item. This is also the stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,15 +23,26 @@ pub enum Cause {
     Expiry,
 }
 
-/// Reads a shard: the part of one partition's history during which one stream was open.
+/// A shard is the part of one partition's history during which one stream was open and the partition
+/// did not split. A `stream` is named by its `opened_micros`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ShardRequest {
-    pub table: TableId,
-    /// The stream's `opened_micros`.
-    pub stream: u64,
-    pub from: Position,
-    /// Zero only finds out what the position stands for.
-    pub max_changes: u32,
+pub enum ShardRequest {
+    /// Answered by [`ShardReply::List`], or else by [`ShardReply::Unknown`].
+    List { table: TableId, stream: u64 },
+    /// With `max_changes` at zero this only finds out what the position stands for.
+    Read { table: TableId, stream: u64, generation: u32, from: Position, max_changes: u32 },
+}
+
+/// This is also the stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shard {
+    /// How many splits lie between it and the stream's first shards.
+    pub generation: u32,
+    /// The partition whose shard of the generation before must be read to its end first.
+    pub parent: Option<PartitionId>,
+    /// In a list, this is raised past the changes that have been trimmed.
+    pub start: u64,
+    pub end: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +57,8 @@ pub enum Position {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ShardReply {
+    /// Oldest first. A partition that was born after the stream had closed has none.
+    List(Vec<Shard>),
     Page(ShardPage),
     /// Changes from that sequence number on have been removed for their age.
     Trimmed,

@@ -1,7 +1,7 @@
 //! DynamoDB Streams: finding streams and their shards here, and reading them in [`records`].
 //!
 //! A stream is an entry in its table's definition, and a shard is one partition's history while
-//! that stream was open. The router keeps nothing: ARNs, shard ids and iterators say it all
+//! that stream was open, up to a split. The router keeps nothing: ARNs, shard ids and iterators say it all
 //! ([`names`]). They are not secrets, so each call is authorised afresh by the table's name.
 
 mod names;
@@ -11,11 +11,10 @@ use serde::Deserialize;
 use serde_json::json;
 use sextant_item::{Stream, Table, TableStatus};
 use sextant_protocol::{
-    CatalogReply, CatalogRequest, Operation, Outcome, PartitionId, Position, ShardReply,
-    ShardRequest,
+    CatalogReply, CatalogRequest, Operation, Outcome, PartitionId, ShardReply, ShardRequest,
 };
 
-use self::names::{ARN_LENGTH, SHARD_ID_LENGTH, StreamName, sequence_number, shard_id};
+use self::names::{ARN_LENGTH, SHARD_ID_LENGTH, ShardName, StreamName, sequence_number};
 pub use self::records::{get_records, get_shard_iterator};
 use crate::access::Access;
 use crate::api::arn::{stream_arn, stream_label};
@@ -142,25 +141,30 @@ pub async fn describe_stream(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
     let table = call.definition(Access::Read, name.table).await?.ok_or_else(|| name.missing())?;
     let stream = find(&table, &name)?;
 
-    let (id, opened) = (table.id, stream.opened_micros);
-    let request =
-        ShardRequest { table: id, stream: opened, from: Position::Oldest, max_changes: 0 };
+    let request = ShardRequest::List { table: table.id, stream: stream.opened_micros };
     let (mut shards, mut all_there) = (Vec::new(), true);
     for (partition, reply) in read_shards(call, None, request).await? {
-        match reply {
-            ShardReply::Page(page) => shards.push((shard_id(stream, partition), partition, page)),
-            _ => all_there = false,
-        }
+        let ShardReply::List(list) = reply else {
+            all_there = false;
+            continue;
+        };
+        shards.extend(list.into_iter().map(|shard| {
+            let id = |partition, generation| ShardName { partition, generation }.id(stream);
+            let parent = shard.parent.map(|parent| id(parent, shard.generation.saturating_sub(1)));
+            (id(partition, shard.generation), parent, partition, shard)
+        }));
     }
     let status = match stream.closed_micros {
         None if all_there => "ENABLED",
         None => "ENABLING",
-        Some(_) if all_there && shards.iter().all(|(.., page)| page.end.is_some()) => "DISABLED",
+        Some(_) if all_there && shards.iter().all(|(.., shard)| shard.end.is_some()) => "DISABLED",
         Some(_) => "DISABLING",
     };
     shards.sort_by(|a, b| a.0.cmp(&b.0));
-    // No shard has a parent, so none passes the filter for children.
-    shards.retain(|(id, ..)| input.shard_filter.is_none() && Some(id) > start.as_ref());
+    let children_of = input.shard_filter.and_then(|filter| filter.shard_id);
+    shards.retain(|(id, parent, ..)| {
+        Some(id) > start.as_ref() && (children_of.is_none() || *parent == children_of)
+    });
 
     let mut reply = Reply::object(0);
     reply.key("StreamDescription").begin_object();
@@ -168,14 +172,18 @@ pub async fn describe_stream(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
     reply.key("StreamLabel").string(name.label);
     reply.key("StreamStatus").string(status);
     reply.key("StreamViewType").string(name_of(STREAM_VIEWS, &stream.view));
-    reply.key("CreationRequestDateTime").plain(seconds(opened));
+    reply.key("CreationRequestDateTime").plain(seconds(stream.opened_micros));
     reply.key("TableName").string(&table.name);
     reply.key("KeySchema").plain(describe_key(&table.key));
     reply.key("Shards").begin_list();
-    for (id, partition, page) in shards.iter().take(limit) {
-        reply.begin_object().key("ShardId").string(id).key("SequenceNumberRange").begin_object();
-        reply.key("StartingSequenceNumber").string(&sequence_number(*partition, page.next));
-        if let Some(end) = page.end {
+    for (id, parent, partition, shard) in shards.iter().take(limit) {
+        reply.begin_object().key("ShardId").string(id);
+        if let Some(parent) = parent {
+            reply.key("ParentShardId").string(parent);
+        }
+        reply.key("SequenceNumberRange").begin_object();
+        reply.key("StartingSequenceNumber").string(&sequence_number(*partition, shard.start));
+        if let Some(end) = shard.end {
             reply.key("EndingSequenceNumber").string(&sequence_number(*partition, end));
         }
         reply.end_object().end_object();

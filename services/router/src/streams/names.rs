@@ -4,9 +4,9 @@
 //!
 //! ```text
 //! stream    arn:aws:dynamodb:REGION:ACCOUNT:table/NAME/stream/2027-01-01T12:00:00.000
-//! shard     shardId-00000001798804800000-0000000c    when it was opened, and its partition
+//! shard     shardId-00000001798804800000-0000000c    the stream's time plus its generation; its partition
 //! record    1 00000000000000000042 0000000012        its number, and its partition
-//! iterator  STREAM|PARTITION|NUMBER|ISSUED           the number is left out for the oldest
+//! iterator  STREAM|PARTITION|GENERATION|NUMBER|ISSUED the number is left out for the oldest
 //! ```
 //!
 //! A record's leading 1 lets it pass through a big integer unchanged.
@@ -45,13 +45,26 @@ impl<'a> StreamName<'a> {
     }
 }
 
-pub fn shard_id(stream: &Stream, partition: PartitionId) -> String {
-    format!("shardId-{:020}-{:08x}", stream.opened_micros / 1000, partition.0)
+#[derive(Clone, Copy)]
+pub struct ShardName {
+    pub partition: PartitionId,
+    pub generation: u32,
 }
 
-pub fn partition_of(stream: &Stream, id: &str) -> Option<PartitionId> {
-    let partition = PartitionId(u32::from_str_radix(id.rsplit_once('-')?.1, 16).ok()?);
-    (shard_id(stream, partition) == id).then_some(partition)
+impl ShardName {
+    pub fn parse(stream: &Stream, id: &str) -> Option<ShardName> {
+        let (time, partition) = id.strip_prefix("shardId-")?.split_once('-')?;
+        let generation = time.parse::<u64>().ok()?.checked_sub(stream.opened_micros / 1000)?;
+        let partition = PartitionId(u32::from_str_radix(partition, 16).ok()?);
+        let name = ShardName { partition, generation: generation.try_into().ok()? };
+        (name.id(stream) == id).then_some(name)
+    }
+
+    /// Children sort after their parents, which consumers rely on.
+    pub fn id(self, stream: &Stream) -> String {
+        let time = stream.opened_micros / 1000 + u64::from(self.generation);
+        format!("shardId-{time:020}-{:08x}", self.partition.0)
+    }
 }
 
 pub fn sequence_number(partition: PartitionId, sequence: u64) -> String {
@@ -66,7 +79,7 @@ pub fn sequence_of(partition: PartitionId, text: &str) -> Option<u64> {
 
 pub struct ShardIterator<'a> {
     pub stream: StreamName<'a>,
-    pub partition: PartitionId,
+    pub shard: ShardName,
     /// None stands for whatever is oldest when the iterator is used.
     pub sequence: Option<u64>,
     /// By the corrected clock of the shard's leader.
@@ -75,17 +88,19 @@ pub struct ShardIterator<'a> {
 
 impl<'a> ShardIterator<'a> {
     pub fn parse(text: &'a str) -> Option<ShardIterator<'a>> {
-        let mut parts = text.rsplitn(4, '|');
+        let mut parts = text.rsplitn(5, '|');
         let issued_micros = parts.next()?.parse().ok()?;
         let sequence = Some(parts.next()?).filter(|sequence| !sequence.is_empty());
         let sequence = sequence.map(str::parse).transpose().ok()?;
-        let partition = PartitionId(parts.next()?.parse().ok()?);
+        let generation = parts.next()?.parse().ok()?;
+        let shard = ShardName { partition: PartitionId(parts.next()?.parse().ok()?), generation };
         let stream = StreamName::parse(parts.next()?).ok()?;
-        Some(ShardIterator { stream, partition, sequence, issued_micros })
+        Some(ShardIterator { stream, shard, sequence, issued_micros })
     }
 
     pub fn text(&self) -> String {
         let sequence = self.sequence.map(|sequence| sequence.to_string()).unwrap_or_default();
-        format!("{}|{}|{sequence}|{}", self.stream.arn, self.partition.0, self.issued_micros)
+        let ShardName { partition: PartitionId(partition), generation } = self.shard;
+        format!("{}|{partition}|{generation}|{sequence}|{}", self.stream.arn, self.issued_micros)
     }
 }

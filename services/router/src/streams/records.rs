@@ -2,11 +2,10 @@
 
 use serde::Deserialize;
 use sextant_item::{PackedItem, Stream, StreamView, Table};
-use sextant_protocol::{Cause, Change, PartitionId, Position, ShardPage, ShardReply, ShardRequest};
+use sextant_protocol::{Cause, Change, Position, ShardPage, ShardReply, ShardRequest};
 
 use super::names::{
-    ARN_LENGTH, SHARD_ID_LENGTH, ShardIterator, StreamName, partition_of, sequence_number,
-    sequence_of,
+    ARN_LENGTH, SHARD_ID_LENGTH, ShardIterator, ShardName, StreamName, sequence_number, sequence_of,
 };
 use super::{find, read_shards};
 use crate::access::Access;
@@ -51,18 +50,19 @@ fn foreign_sequence_number() -> ApiError {
 
 async fn read(
     call: &mut Call<'_>,
-    (table, stream, partition): (&Table, &Stream, PartitionId),
+    (table, stream, ShardName { partition, generation }): (&Table, &Stream, ShardName),
     from: Position,
     max_changes: u32,
 ) -> ApiResult<ShardPage> {
-    let request = ShardRequest { table: table.id, stream: stream.opened_micros, from, max_changes };
+    let (table, stream) = (table.id, stream.opened_micros);
+    let request = ShardRequest::Read { table, stream, generation, from, max_changes };
     match read_shards(call, Some(partition), request).await?.pop() {
         Some((_, ShardReply::Page(page))) => Ok(page),
         Some((_, ShardReply::Trimmed)) => Err(ApiError::trimmed_data(
             "The operation attempted to read past the oldest stream record in a shard",
         )),
         Some((_, ShardReply::Outside)) => Err(foreign_sequence_number()),
-        Some((_, ShardReply::Unknown)) | None => Err(no_such_shard()),
+        Some((_, ShardReply::Unknown | ShardReply::List(_))) | None => Err(no_such_shard()),
     }
 }
 
@@ -100,24 +100,25 @@ pub async fn get_shard_iterator(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
 
     let table = call.table(Access::Read, name.table).await?;
     let stream = find(&table, &name)?;
-    let partition = partition_of(stream, &shard).ok_or_else(no_such_shard)?;
+    let shard = ShardName::parse(stream, &shard).ok_or_else(no_such_shard)?;
     let from = match (number, input.timestamp) {
         (Some(number), _) => {
-            let sequence = sequence_of(partition, &number).ok_or_else(foreign_sequence_number)?;
+            let sequence =
+                sequence_of(shard.partition, &number).ok_or_else(foreign_sequence_number)?;
             Position::Sequence(sequence.saturating_add(u64::from(start == Start::After)))
         }
         (_, Some(seconds)) => Position::Micros((seconds * 1e6) as u64),
         _ if start == Start::Latest => Position::Latest,
         _ => Position::Oldest,
     };
-    let page = read(call, (&table, stream, partition), from, 0).await?;
+    let page = read(call, (&table, stream, shard), from, 0).await?;
     if matches!(from, Position::Micros(at) if at > page.clock_micros + CLOCK_SLACK_MICROS) {
         return Err(ApiError::validation("The Timestamp must not be in the future"));
     }
     // The oldest record may be trimmed at any moment, which must not spoil this iterator.
     let sequence = (from != Position::Oldest).then_some(page.next);
     let iterator =
-        ShardIterator { stream: name, partition, sequence, issued_micros: page.clock_micros };
+        ShardIterator { stream: name, shard, sequence, issued_micros: page.clock_micros };
     let mut reply = Reply::object(0);
     reply.key("ShardIterator").string(&iterator.text());
     Ok(reply.finish())
@@ -139,7 +140,7 @@ pub async fn get_records(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
         ShardIterator::parse(&text).ok_or_else(|| ApiError::validation("Invalid ShardIterator"))?;
 
     let table = call.table(Access::Read, iterator.stream.table).await?;
-    let shard = (&*table, find(&table, &iterator.stream)?, iterator.partition);
+    let shard = (&*table, find(&table, &iterator.stream)?, iterator.shard);
     let from = iterator.sequence.map_or(Position::Oldest, Position::Sequence);
     let page = read(call, shard, from, limit as u32).await?;
     if page.clock_micros.saturating_sub(iterator.issued_micros) > ITERATOR_LIFE_MICROS {
@@ -164,7 +165,7 @@ pub async fn get_records(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
 
 fn write_record(
     reply: &mut Reply,
-    (table, stream, partition): (&Table, &Stream, PartitionId),
+    (table, stream, ShardName { partition, .. }): (&Table, &Stream, ShardName),
     sequence: u64,
     Change { applied_micros, cause, old, new, .. }: &Change,
 ) -> ApiResult<()> {

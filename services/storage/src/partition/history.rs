@@ -2,26 +2,21 @@
 //!
 //! A table has one history in each partition, written in the same batch as its items. A change has
 //! both images and the write's timestamp whatever its readers want, so it can be shown in any view,
-//! or undone. A stream's shard is no more than a span of the numbers. Opening or closing a shard
-//! takes a number of its own, so its bounds lie outside all of its changes, even if it has none.
+//! or undone. Streams read it through `shards`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use sextant_calls::Caller;
 use sextant_item::{KeyRange, Table, TableId};
-use sextant_protocol::{Change, Position, ShardPage, ShardReply, ShardRequest};
+use sextant_protocol::{Change, PartitionId, Shard};
 use sextant_replication::{Leader, View};
 
 use super::derive::{CHORE_BYTES, Pace};
 use crate::records::{self, Space};
 use crate::turn::Turn;
 use crate::{Result, metrics};
-
-/// A page ends before the change that would take it past this size, unless that is its first.
-const PAGE_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Histories {
@@ -34,21 +29,14 @@ pub(super) struct Histories {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct History {
+pub(super) struct History {
     /// Every change with a lower number has been removed.
-    trimmed: u64,
-    next: u64,
-    shards: Vec<Shard>,
+    pub trimmed: u64,
+    pub next: u64,
+    /// By the `opened_micros` of each stream, oldest first.
+    pub streams: BTreeMap<u64, Vec<Shard>>,
     #[serde(skip)]
     is_in_by_age: bool,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-struct Shard {
-    /// The stream's `opened_micros`.
-    stream: u64,
-    start: u64,
-    end: Option<u64>,
 }
 
 fn key(table: TableId, sequence: u64) -> Bytes {
@@ -60,7 +48,7 @@ fn range(table: TableId, sequences: Range<u64>) -> KeyRange {
 }
 
 /// Visits changes with their numbers and stored sizes, until `visit` says to stop.
-fn visit(
+pub(super) fn visit(
     view: &View<'_>,
     table: TableId,
     sequences: Range<u64>,
@@ -73,7 +61,7 @@ fn visit(
 }
 
 impl History {
-    fn take_number(&mut self) -> u64 {
+    pub fn take_number(&mut self) -> u64 {
         self.next += 1;
         self.next - 1
     }
@@ -94,18 +82,30 @@ impl Histories {
         if table.streams.is_empty() && !self.by_table.contains_key(&table.id) {
             return;
         }
-        let history = self.by_table.entry(table.id).or_default();
-        let known = std::mem::take(&mut history.shards);
-        for stream in &table.streams {
-            let name = stream.opened_micros;
-            let mut shard = (known.iter().copied().find(|shard| shard.stream == name))
-                .unwrap_or_else(|| Shard { stream: name, start: history.take_number(), end: None });
-            if stream.closed_micros.is_some() && shard.end.is_none() {
-                shard.end = Some(history.take_number());
-            }
-            history.shards.push(shard);
-        }
+        self.by_table.entry(table.id).or_default().follow_streams(&table.streams);
         self.changed.insert(table.id);
+    }
+
+    /// The partition has given some of its hashes away. All past changes stay here.
+    #[allow(dead_code)]
+    pub fn split(&mut self, own: PartitionId) {
+        self.by_table.values_mut().for_each(|history| history.next_generation(own));
+        self.changed.extend(self.by_table.keys());
+    }
+
+    /// The partition is born with a copy of what `parent` had before it split, less the changes.
+    #[allow(dead_code)]
+    pub fn inherit(&mut self, parent: PartitionId) {
+        for history in self.by_table.values_mut() {
+            history.trimmed = history.next;
+            history.next_generation(parent);
+            history.streams.values_mut().for_each(|shards| shards.retain(|it| it.end.is_none()));
+        }
+        self.changed.extend(self.by_table.keys());
+    }
+
+    pub fn get(&self, table: TableId) -> Option<&History> {
+        self.by_table.get(&table)
     }
 
     /// Returns the keys that are left of a deleted table's history.
@@ -173,58 +173,22 @@ impl Histories {
         }
         Ok(())
     }
-
-    pub fn read(
-        &self,
-        view: &View<'_>,
-        caller: &Caller,
-        asked: ShardRequest,
-    ) -> Result<ShardReply> {
-        let Some(history) = self.by_table.get(&asked.table) else { return Ok(ShardReply::Unknown) };
-        let Some(shard) = history.shards.iter().find(|shard| shard.stream == asked.stream) else {
-            return Ok(ShardReply::Unknown);
-        };
-        let latest = shard.end.unwrap_or(history.next);
-        let oldest = history.trimmed.clamp(shard.start, latest);
-        // The place after a closed shard's own last number is as good as its end.
-        let numbers = shard.start..=latest + u64::from(shard.end.is_some());
-        let mut next = match asked.from {
-            Position::Oldest => oldest,
-            Position::Latest => latest,
-            Position::Sequence(at) if !numbers.contains(&at) => return Ok(ShardReply::Outside),
-            Position::Sequence(at) if at < oldest => return Ok(ShardReply::Trimmed),
-            Position::Sequence(at) => at.min(latest),
-            Position::Micros(micros) => search(view, asked.table, oldest..latest, micros)?,
-        };
-
-        let (mut changes, mut bytes) = (Vec::new(), 0);
-        if asked.max_changes > 0 {
-            let from = std::mem::replace(&mut next, latest);
-            visit(view, asked.table, from..latest, |sequence, change, size| {
-                bytes += size;
-                let fits = changes.len() < asked.max_changes as usize
-                    && (bytes <= PAGE_BYTES || changes.is_empty());
-                match fits {
-                    true => changes.push((sequence, change)),
-                    false => next = sequence,
-                }
-                fits
-            })?;
-        }
-        let clock_micros = caller.clock_micros();
-        Ok(ShardReply::Page(ShardPage { changes, next, end: shard.end, clock_micros }))
-    }
 }
 
-/// Finds by halving where the changes that were applied at `micros` or later begin.
-fn search(view: &View<'_>, table: TableId, mut within: Range<u64>, micros: u64) -> Result<u64> {
+/// Finds by halving where the changes that are not early begin.
+pub(super) fn search(
+    view: &View<'_>,
+    table: TableId,
+    mut within: Range<u64>,
+    is_early: impl Fn(&Change) -> bool,
+) -> Result<u64> {
     while !within.is_empty() {
-        let (middle, mut is_earlier) = (within.start.midpoint(within.end), false);
+        let (middle, mut early) = (within.start.midpoint(within.end), false);
         visit(view, table, middle..within.end, |_, change, _| {
-            is_earlier = change.applied_micros < micros;
+            early = is_early(&change);
             false
         })?;
-        within = if is_earlier { middle + 1..within.end } else { within.start..middle };
+        within = if early { middle + 1..within.end } else { within.start..middle };
     }
     Ok(within.start)
 }

@@ -26,6 +26,7 @@ mod queue;
 mod readers;
 mod recovery;
 mod run;
+mod shards;
 mod tables;
 mod thomas;
 
@@ -144,7 +145,8 @@ impl Partition {
             Asked::Install(table) => return self.install(turn, *table, to),
             Asked::Deliver { source, parcels } => return self.receive(turn, source, &parcels, to),
             Asked::Shard(request) => {
-                let shard = self.histories.read(&turn.log.view(), turn.caller, request)?;
+                let shard =
+                    shards::answer(&turn.log.view(), turn.caller, &self.histories, request)?;
                 turn.answer(to, Reply::Shard(shard));
                 return Ok(());
             }

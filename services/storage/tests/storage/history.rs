@@ -15,7 +15,13 @@ fn close_stream(table: &mut Table) {
 
 fn read(node: &mut Node, stream: usize, from: Position, max_changes: u32) -> ShardReply {
     let (table, stream) = (node.table.id, node.table.streams[stream].opened_micros);
-    let request = PartitionRequest::Shard(ShardRequest { table, stream, from, max_changes });
+    let request = PartitionRequest::Shard(ShardRequest::Read {
+        table,
+        stream,
+        generation: 0,
+        from,
+        max_changes,
+    });
     match node.call(PartitionId(1), request) {
         Ok(Reply::Shard(reply)) => reply,
         other => panic!("{other:?}"),

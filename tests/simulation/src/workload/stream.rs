@@ -63,7 +63,13 @@ impl<'a> Consumer<'a> {
                 let shard = self.shards.entry((stream, partition));
                 let (from, changes) = shard.or_insert((Position::Oldest, Vec::new()));
                 let max_changes = self.client.random.pick(&[2, 100]);
-                let request = ShardRequest { table: table.id, stream, from: *from, max_changes };
+                let request = ShardRequest::Read {
+                    table: table.id,
+                    stream,
+                    generation: 0,
+                    from: *from,
+                    max_changes,
+                };
                 let reply = match sim
                     .call(Operation::Shards { only: Some(partition), request })
                     .await
