@@ -83,10 +83,37 @@ fn fault(folder: &Folder, error: Error) -> Fault {
         Error::Sled(error) => format!("sled says of {}: {error}", folder.store().display()),
         Error::Mismatch => format!("a value in {} fails its checksum", folder.store().display()),
     };
+    note_damage(folder, why)
+}
+
+fn note_damage(folder: &Folder, why: String) -> Fault {
     if let Err(error) = fs::write(folder.store().join(DAMAGE_NOTE), &why) {
         tracing::error!("cannot note that the store is damaged: {error}");
     }
     Fault::DamagedStore(why)
+}
+
+/// sled panics on some damage while it recovers, and a panic cannot be caught in a release build.
+/// So a hook leaves the note on the way out, or else every later start would panic too.
+fn noting_panics<T>(folder: &Arc<Folder>, recover: impl FnOnce() -> T) -> T {
+    thread_local!(static RECOVERING: std::cell::Cell<Option<Arc<Folder>>> = const { std::cell::Cell::new(None) });
+    static HOOK: std::sync::Once = std::sync::Once::new();
+    HOOK.call_once(|| {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            if let Ok(Some(folder)) = RECOVERING.try_with(std::cell::Cell::take) {
+                let said = panic.payload_as_str().unwrap_or_default();
+                let why = format!("sled cannot recover {}: {said}", folder.store().display());
+                let fault = note_damage(&folder, why);
+                tracing::error!("{fault}");
+            }
+        }));
+    });
+    RECOVERING.set(Some(folder.clone()));
+    let recovered = recover();
+    RECOVERING.take();
+    recovered
 }
 
 /// sled moves live pages about and overwrites their old places, believing that what it has written
@@ -125,7 +152,7 @@ impl Open {
         }
         // sled's own flusher stays on, because it also collects garbage.
         let config = sled::Config::new().path(path).segment_size(SEGMENT_BYTES);
-        let db = config.cache_capacity(cache_bytes.max(1 << 20)).open();
+        let db = noting_panics(folder, || config.cache_capacity(cache_bytes.max(1 << 20)).open());
         let db = db.map_err(|error| fault(folder, error.into()))?;
         let shared = Shared { db, folder: folder.clone() };
         let (orders, inbox) = mpsc::channel();
@@ -320,5 +347,21 @@ impl Cursor for SledCursor<'_> {
             packed
         });
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_a_panic_in_recovery_the_next_start_finds_the_store_damaged() {
+        let place = tempfile::tempdir().unwrap();
+        let folder = Arc::new(Folder::open(place.path(), "test").unwrap());
+        drop(Open::new(&folder, 0).unwrap());
+        std::panic::catch_unwind(|| noting_panics(&folder, || panic!("a page is missing")))
+            .unwrap_err();
+        let fault = SledStore::open(folder, 0).unwrap().slots().unwrap_err();
+        assert!(matches!(fault, Fault::DamagedStore(why) if why.ends_with("a page is missing")));
     }
 }
