@@ -1,15 +1,17 @@
 //! One try of a transaction at one timestamp: asking its partitions, and telling them the end.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
 use prometheus::{IntCounter, register_int_counter};
-use sextant_calls::{Caller, Part, failure};
+use sextant_calls::{Caller, Part, failure, split};
+use sextant_item::ItemKey;
 use sextant_protocol::{
-    ActionResult, Failure, LedgerKey, OnConflict, PartitionId, PartitionRequest, Refusal, Reply,
-    Timestamp,
+    ActionResult, Actions, Failure, LedgerKey, OnConflict, PartitionId, PartitionRequest, Refusal,
+    Reply, Timestamp,
 };
 
 use crate::Context;
@@ -34,13 +36,32 @@ impl Attempts {
         Attempts { above, margin_micros: 0 }
     }
 
-    pub fn begin(&mut self, context: &Rc<Context>, parts: &[Part]) -> Attempt {
-        let caller = &context.caller;
+    /// Each attempt divides the actions by the newest layout.
+    pub fn begin(&mut self, context: &Rc<Context>, actions: &Actions) -> Attempt {
+        let caller = context.caller.fresh();
         let micros = caller.clock_micros().max(self.above.micros) + self.margin_micros;
         self.above = caller.timestamp(micros, self.above);
         context.attempts.borrow_mut().insert(self.above);
-        let partitions = parts.iter().map(|part| part.partition).collect();
-        Attempt { context: Rc::clone(context), timestamp: self.above, partitions }
+        let parts = split(caller.layout(), actions.clone());
+        Attempt { context: Rc::clone(context), caller, timestamp: self.above, parts }
+    }
+
+    /// Aborts an attempt, and gets ready for the next if there is to be one.
+    pub async fn give_up(
+        &mut self,
+        attempt: Attempt,
+        setback: Setback,
+        deadline: Duration,
+    ) -> Result<(), Failure> {
+        let caller = attempt.caller.clone();
+        attempt.abort(deadline).await;
+        match setback {
+            Setback::TooOld { above, .. } => self.restart(above),
+            Setback::Lost(..) if caller.pause(deadline).await => self.restart(self.above),
+            Setback::Lost(id, refusal) => return Err(failure(&caller, id, Err(refusal))),
+            Setback::Failed(failure) => return Err(failure),
+        }
+        Ok(())
     }
 
     pub fn restart(&mut self, above: Timestamp) {
@@ -53,8 +74,9 @@ impl Attempts {
 /// Dropping it disowns the attempt, which leaves its marks to recovery. That is always safe.
 pub(crate) struct Attempt {
     context: Rc<Context>,
+    pub caller: Caller,
     pub timestamp: Timestamp,
-    partitions: Vec<PartitionId>,
+    pub parts: Vec<Part>,
 }
 
 impl Drop for Attempt {
@@ -65,9 +87,12 @@ impl Drop for Attempt {
 
 /// Why an attempt ended before all its votes were in.
 pub(crate) enum Setback {
-    TooOld { above: Timestamp, partition: PartitionId },
-    /// The partition's leader was lost, and a new attempt may find another.
-    Lost(PartitionId),
+    TooOld {
+        above: Timestamp,
+        partition: PartitionId,
+    },
+    /// The partition lost its leader or was split, and a new attempt may fare better.
+    Lost(PartitionId, Refusal),
     Failed(Failure),
 }
 
@@ -75,17 +100,16 @@ impl Attempt {
     /// Sends each part's request at once. `vote` picks out the replies that count as one.
     pub async fn canvass<Vote>(
         &self,
-        parts: &[Part],
         request: impl Fn(&Part) -> PartitionRequest,
         vote: impl Fn(Reply) -> Option<Vote>,
         deadline: Duration,
     ) -> Result<Vec<Vote>, Setback> {
-        let (caller, request, vote) = (&self.context.caller, &request, &vote);
-        try_join_all(parts.iter().map(|part| async move {
+        let (caller, request, vote) = (&self.caller, &request, &vote);
+        try_join_all(self.parts.iter().map(|part| async move {
             let partition = part.partition;
             match caller.call_leader(partition, &request(part), deadline).await {
                 Ok(Reply::TooOld(above)) => Err(Setback::TooOld { above, partition }),
-                Err(Refusal::Lost) => Err(Setback::Lost(partition)),
+                Err(lost @ (Refusal::Lost | Refusal::Moved)) => Err(Setback::Lost(partition, lost)),
                 reply @ (Ok(Reply::Failed(_)) | Err(_)) => {
                     Err(Setback::Failed(failure(caller, partition, reply)))
                 }
@@ -110,8 +134,14 @@ impl Attempt {
         let context = Rc::clone(&self.context);
         let (told, all_told) = futures::channel::oneshot::channel::<()>();
         context.spawn(async move |context| {
-            let partitions = self.partitions.iter().copied();
-            if tell(&context.caller, partitions, self.timestamp, won.is_some()).await
+            let actions = self.parts.iter().flat_map(|part| &part.actions);
+            if tell(
+                &context.caller,
+                actions.map(|action| &action.key),
+                self.timestamp,
+                won.is_some(),
+            )
+            .await
                 && let Some(key) = won
             {
                 context.complete(key, self.timestamp);
@@ -120,21 +150,32 @@ impl Attempt {
         });
         if context.caller.policy().on_conflict == OnConflict::Cancel {
             let time_left = deadline.saturating_sub(context.caller.now());
-            futures::future::select(all_told, std::pin::pin!(context.caller.sleep(time_left))).await;
+            futures::future::select(all_told, std::pin::pin!(context.caller.sleep(time_left)))
+                .await;
         }
     }
 }
 
-/// Sends an attempt's outcome, and says whether every partition acknowledged it.
+/// Sends an attempt's outcome, and says whether the owner of every key acknowledged it.
 pub(crate) async fn tell(
     caller: &Caller,
-    partitions: impl Iterator<Item = PartitionId>,
+    keys: impl Iterator<Item = &ItemKey> + Clone,
     timestamp: Timestamp,
     commit: bool,
 ) -> bool {
-    let (request, deadline) = (PartitionRequest::Finish { timestamp, commit }, caller.deadline());
-    let replies = join_all(partitions.map(|id| caller.insist(id, &request, deadline))).await;
-    replies.iter().all(|reply| matches!(reply, Ok(Reply::Done)))
+    let (request, deadline) = (&PartitionRequest::Finish { timestamp, commit }, caller.deadline());
+    let told = caller.rerouting(deadline, async |caller| {
+        let owner = |key: &ItemKey| caller.layout().partition_of(key.hash());
+        let owners: BTreeSet<PartitionId> = keys.clone().map(owner).collect();
+        let acknowledgements = owners.into_iter().map(|owner| async move {
+            match caller.insist(owner, request, deadline).await {
+                Ok(Reply::Done) => Ok(()),
+                other => Err(failure(caller, owner, other)),
+            }
+        });
+        join_all(acknowledgements).await.into_iter().collect::<Result<(), Failure>>()
+    });
+    told.await.is_ok()
 }
 
 /// The reasons for a transaction that was still too old for `partition` when its time ran out.

@@ -2,7 +2,7 @@
 //! records may one day go.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use crate::attempt::tell;
 const BATCH_TIME: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-pub(crate) struct Completions(RefCell<BTreeMap<PartitionId, Vec<(LedgerKey, Timestamp)>>>);
+pub(crate) struct Completions(RefCell<Vec<(LedgerKey, Timestamp)>>);
 
 impl Context {
     pub(crate) fn complete(self: &Rc<Self>, key: LedgerKey, winner: Timestamp) {
@@ -25,16 +25,19 @@ impl Context {
         if pending.is_empty() {
             self.spawn(async |context| send_batch(context).await);
         }
-        let ledger = self.caller.layout().partition_of(key.hash());
-        pending.entry(ledger).or_default().push((key, winner));
+        pending.push((key, winner));
     }
 }
 
 /// One that is lost is made good when the ledger asks for its transaction to be resumed.
 async fn send_batch(context: &Context) {
-    let caller = &context.caller;
-    caller.sleep(BATCH_TIME).await;
-    let sends = context.completions.0.take().into_iter().map(|(ledger, winners)| async move {
+    context.caller.sleep(BATCH_TIME).await;
+    let caller = &context.caller.fresh();
+    let mut by_ledger: BTreeMap<PartitionId, Vec<_>> = BTreeMap::new();
+    for (key, winner) in context.completions.0.take() {
+        by_ledger.entry(caller.layout().partition_of(key.hash())).or_default().push((key, winner));
+    }
+    let sends = by_ledger.into_iter().map(|(ledger, winners)| async move {
         caller.insist(ledger, &PartitionRequest::Complete(winners), caller.deadline()).await
     });
     join_all(sends).await;
@@ -47,9 +50,7 @@ pub(crate) async fn resume(
     winner: Timestamp,
     keys: &[ItemKey],
 ) {
-    let layout = context.caller.layout();
-    let partitions: BTreeSet<_> = keys.iter().map(|key| layout.partition_of(key.hash())).collect();
-    if tell(&context.caller, partitions.into_iter(), winner, true).await {
+    if tell(&context.caller, keys.iter(), winner, true).await {
         context.complete(key, winner);
     }
 }

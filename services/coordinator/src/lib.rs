@@ -16,7 +16,8 @@ use std::time::Duration;
 
 use sextant_calls::{Caller, Endpoint, Incoming, ReplyTo, Setup};
 use sextant_protocol::{
-    CoordinatorRequest, Event, Halt, Now, Outbox, Refusal, Reply, Request, Service, Timestamp,
+    CoordinatorRequest, Event, Halt, Layout, Now, Outbox, Refusal, Reply, Request, Service,
+    Timestamp,
 };
 
 use crate::completion::Completions;
@@ -92,7 +93,7 @@ impl Coordinator {
 
 impl Service for Coordinator {
     fn handle(&mut self, now: Now, event: Event) -> Result<(), Halt> {
-        if let Some(Incoming::Request { request, reply_to, deadline }) =
+        if let Some(Incoming::Request { request, reply_to, deadline, .. }) =
             self.endpoint.handle(now, event)
         {
             match request {
@@ -110,6 +111,10 @@ impl Service for Coordinator {
 
     fn wake_at(&self) -> Duration {
         self.endpoint.wake_at()
+    }
+
+    fn layout(&self) -> Option<&Layout> {
+        Some(self.endpoint.caller().layout())
     }
 
     fn is_drained(&self) -> bool {

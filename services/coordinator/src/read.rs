@@ -5,52 +5,50 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use sextant_calls::{Caller, Part, failure, split};
+use sextant_calls::Part;
 use sextant_protocol::{
     ActionResult, Actions, Failure, HoldName, PartitionRequest, Refusal, Reply, Timestamp,
     Transaction,
 };
 
 use crate::Context;
-use crate::attempt::{Attempts, Setback, out_of_time};
+use crate::attempt::{Attempt, Attempts, Setback, out_of_time};
 
 pub(crate) async fn run(
     context: &Rc<Context>,
     actions: Actions,
     deadline: Duration,
 ) -> Result<Transaction, Failure> {
-    let caller = &context.caller;
-    let parts = split(caller.layout(), actions);
     let mut attempts = Attempts::above(Timestamp::ZERO);
     loop {
-        let attempt = attempts.begin(context, &parts);
+        let attempt = attempts.begin(context, &actions);
         let timestamp = attempt.timestamp;
-        let hold = |part: &Part| PartitionRequest::Hold { timestamp, actions: part.actions.clone() };
-        let setback = match attempt.canvass(&parts, hold, vote, deadline).await {
+        let hold =
+            |part: &Part| PartitionRequest::Hold { timestamp, actions: part.actions.clone() };
+        let reasons = match attempt.canvass(hold, vote, deadline).await {
             Ok(votes) => {
                 let (results, holds): (Vec<_>, Vec<_>) = votes.into_iter().unzip();
-                let results = Part::merge(&parts, results);
-                let Some(holds) = holds.into_iter().collect::<Option<Vec<HoldName>>>() else {
-                    attempt.abort(deadline).await;
-                    return Ok(Transaction::Cancelled(results));
-                };
-                match release(caller, &parts, timestamp, holds, deadline).await {
-                    Ok(()) => return Ok(Transaction::Committed(results)),
-                    Err(setback) => setback,
+                let results = Part::merge(&attempt.parts, results);
+                match holds.into_iter().collect::<Option<Vec<HoldName>>>() {
+                    Some(holds) => match release(&attempt, holds, deadline).await {
+                        Ok(()) => return Ok(Transaction::Committed(results)),
+                        Err(setback) => Err(setback),
+                    },
+                    None => Ok(results),
                 }
             }
-            Err(setback) => setback,
-        };
-        attempt.abort(deadline).await;
-        attempts.restart(match setback {
-            Setback::TooOld { above, .. } if caller.now() < deadline => above,
-            Setback::TooOld { partition, .. } => {
-                return Ok(Transaction::Cancelled(out_of_time(&parts, partition)));
+            Err(Setback::TooOld { partition, .. }) if attempt.caller.now() >= deadline => {
+                Ok(out_of_time(&attempt.parts, partition))
             }
-            Setback::Lost(_) if caller.pause(deadline).await => timestamp,
-            Setback::Lost(id) => return Err(failure(caller, id, Err(Refusal::Lost))),
-            Setback::Failed(failure) => return Err(failure),
-        });
+            Err(setback) => Err(setback),
+        };
+        match reasons {
+            Ok(reasons) => {
+                attempt.abort(deadline).await;
+                return Ok(Transaction::Cancelled(reasons));
+            }
+            Err(setback) => attempts.give_up(attempt, setback, deadline).await?,
+        }
     }
 }
 
@@ -63,18 +61,17 @@ fn vote(reply: Reply) -> Option<(Vec<ActionResult>, Option<HoldName>)> {
 }
 
 async fn release(
-    caller: &Caller,
-    parts: &[Part],
-    timestamp: Timestamp,
+    attempt: &Attempt,
     holds: Vec<HoldName>,
     deadline: Duration,
 ) -> Result<(), Setback> {
-    let releases = parts.iter().zip(holds).map(|(part, hold)| async move {
+    let (caller, timestamp) = (&attempt.caller, attempt.timestamp);
+    let releases = attempt.parts.iter().zip(holds).map(|(part, hold)| async move {
         // A hold lives in one leader's memory, so there is no point in looking for another.
         let request = PartitionRequest::Release { timestamp, hold };
         match caller.try_leader(part.partition, &request, deadline).await {
             Ok(Reply::Flag(true)) => Ok(()),
-            _ => Err(Setback::Lost(part.partition)),
+            _ => Err(Setback::Lost(part.partition, Refusal::Lost)),
         }
     });
     join_all(releases).await.into_iter().collect()

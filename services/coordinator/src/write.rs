@@ -3,9 +3,9 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use sextant_calls::{GRACE, Part, failure, split};
+use sextant_calls::{GRACE, Part};
 use sextant_protocol::{
-    ActionResult, Actions, Decision, Failure, PartitionRequest, Refusal, Reply, Ticket, Timestamp,
+    ActionResult, Actions, Decision, Failure, PartitionRequest, Reply, Ticket, Timestamp,
     Transaction, Verdict,
 };
 
@@ -20,10 +20,9 @@ pub(crate) async fn run(
     deadline: Duration,
 ) -> Result<Reply, Failure> {
     let caller = &context.caller;
-    let parts = split(caller.layout(), actions);
     let mut attempts = Attempts::above(issued);
     loop {
-        let attempt = attempts.begin(context, &parts);
+        let attempt = attempts.begin(context, &actions);
         let timestamp = attempt.timestamp;
         let prepare = |part: &Part| PartitionRequest::Prepare {
             timestamp,
@@ -31,19 +30,15 @@ pub(crate) async fn run(
             actions: part.actions.clone(),
         };
         let vote = |reply| if let Reply::Results(results) = reply { Some(results) } else { None };
-        let votes = attempt.canvass(&parts, prepare, vote, deadline).await;
+        let votes = attempt.canvass(prepare, vote, deadline).await;
         let in_time = caller.now() < deadline;
         let results = match votes {
-            Ok(votes) => Part::merge(&parts, votes),
-            Err(Setback::TooOld { partition, .. }) if !in_time => out_of_time(&parts, partition),
+            Ok(votes) => Part::merge(&attempt.parts, votes),
+            Err(Setback::TooOld { partition, .. }) if !in_time => {
+                out_of_time(&attempt.parts, partition)
+            }
             Err(setback) => {
-                attempt.abort(deadline).await;
-                attempts.restart(match setback {
-                    Setback::TooOld { above, .. } => above,
-                    Setback::Lost(_) if caller.pause(deadline).await => timestamp,
-                    Setback::Lost(id) => return Err(failure(caller, id, Err(Refusal::Lost))),
-                    Setback::Failed(failure) => return Err(failure),
-                });
+                attempts.give_up(attempt, setback, deadline).await?;
                 continue;
             }
         };
@@ -53,14 +48,13 @@ pub(crate) async fn run(
         let commits = results.iter().all(ActionResult::is_done);
         let Ticket { request, meaning, .. } = ticket;
         let verdict = if commits {
-            let actions = parts.iter().flat_map(|part| &part.actions);
-            let keys = actions.map(|action| action.key.clone()).collect();
+            let keys = actions.iter().map(|action| action.key.clone()).collect();
             Verdict::Commit { request, meaning, issued, keys }
         } else {
             Verdict::Cancel { request }
         };
         // From here on only the ledger ends the attempt. Without its answer, recovery will ask.
-        let decision = decide(context, ticket, timestamp, verdict, deadline + GRACE).await?;
+        let decision = caller.decide(ticket.key, timestamp, verdict, deadline + GRACE).await?;
         if matches!(decision, Decision::Won { winner, .. } if winner == timestamp) {
             attempt.commit(ticket.key, deadline).await;
             return Ok(Reply::Transaction(Transaction::Committed(results)));
@@ -77,21 +71,5 @@ pub(crate) async fn run(
             }
             Decision::Open { .. } => return Err(Failure::Unknown),
         }
-    }
-}
-
-async fn decide(
-    context: &Context,
-    ticket: Ticket,
-    timestamp: Timestamp,
-    verdict: Verdict,
-    deadline: Duration,
-) -> Result<Decision, Failure> {
-    let caller = &context.caller;
-    let ledger = caller.layout().partition_of(ticket.key.hash());
-    let request = PartitionRequest::Decide { key: ticket.key, timestamp, verdict };
-    match caller.insist(ledger, &request, deadline).await {
-        Ok(Reply::Decision(decision)) => Ok(decision),
-        other => Err(failure(caller, ledger, other)),
     }
 }

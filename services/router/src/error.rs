@@ -131,7 +131,7 @@ impl From<Failure> for ApiError {
             Failure::Throttled | Failure::StaleTable(_) => {
                 ApiError::throttling(format!("The request was not run: {failure}. Try it again."))
             }
-            Failure::NoQuorum(_) | Failure::NoCoordinator => {
+            Failure::NoQuorum(_) | Failure::NoCoordinator | Failure::Moved => {
                 ApiError::unavailable(format!("Service unavailable: {failure}"))
             }
             Failure::Unknown => ApiError::internal(format!("Internal server error: {failure}")),

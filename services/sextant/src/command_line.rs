@@ -12,7 +12,7 @@ use sextant_router::Limits;
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:8000";
 pub const DEFAULT_PARTITIONS: u32 = 12;
-pub const MAX_PARTITIONS: u32 = 1024;
+pub use sextant_protocol::MAX_PARTITIONS;
 
 /// A replicated database with DynamoDB's API and real transactions.
 ///

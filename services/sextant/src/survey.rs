@@ -45,7 +45,8 @@ impl Service for Survey {
         if now.elapsed >= self.next_round {
             self.next_round = now.elapsed + self.interval;
             let (id, budget) = (CallId(0), self.interval);
-            let question = Message::Request { id, budget, request: Request::Status };
+            let question =
+                Message::Request { id, budget, last_hash: None, request: Request::Status };
             outbox.extend(self.nodes.iter().map(|&node| (node, question.clone())));
         }
         Ok(())

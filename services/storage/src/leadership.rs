@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use sextant_calls::{Caller, ReplyTo};
-use sextant_protocol::{NodeId, PartitionId, PartitionRequest, Refusal};
-use sextant_replication::{GroupId, Replicas, Round};
+use sextant_protocol::{Load, NodeId, PartitionId, PartitionRequest, Refusal};
+use sextant_replication::{GroupId, Replicas, Round, View};
 
 use crate::Result;
 use crate::catalog::Catalog;
 use crate::partition::Partition;
+use crate::partition::cradle::{self, Range};
 use crate::turn::{Answers, Turn};
 
 /// With this many answers waiting for a quorum, requests are refused.
@@ -20,6 +21,8 @@ const WIND_DOWN_LIMIT: Duration = Duration::from_secs(2);
 pub(crate) struct Leadership {
     group: GroupId,
     term: u64,
+    /// Unlike the term, it also changes when a failed handover brings this node back.
+    tenure: u64,
     caller: Caller,
     role: Role,
     answers: Answers,
@@ -28,8 +31,10 @@ pub(crate) struct Leadership {
 }
 
 enum Role {
-    Catalog(Catalog),
+    Catalog(Box<Catalog>),
     Partition(Box<Partition>),
+    /// A split is filling it.
+    Unborn,
 }
 
 /// A handover must leave no request with an unknown outcome, so the leader goes quiet first.
@@ -54,15 +59,14 @@ impl Leadership {
         caller: &Caller,
         group: GroupId,
         term: u64,
+        tenure: u64,
     ) -> Result<Option<Leadership>> {
         let Some(log) = replicas.leader(group, term) else { return Ok(None) };
-        let role = match PartitionId(group.0) {
-            PartitionId::CATALOG => Role::Catalog(Catalog::load(&log.view())?),
-            id => Role::Partition(Box::new(Partition::load(&log.view(), caller, id, term)?)),
-        };
+        let role = Role::load(&log.view(), caller, PartitionId(group.0), tenure)?;
         Ok(Some(Leadership {
             group,
             term,
+            tenure,
             caller: caller.clone(),
             role,
             answers: Answers::new(),
@@ -81,9 +85,11 @@ impl Leadership {
         &mut self,
         replicas: &mut Replicas,
         request: PartitionRequest,
+        last_hash: Option<u32>,
         to: ReplyTo,
         deadline: Duration,
     ) -> Result<()> {
+        let (id, tenure) = (PartitionId(self.group.0), self.tenure);
         let winding_down = self.stage != Stage::Serving;
         let refusal = if !self.is_serving() {
             Refusal::Elsewhere
@@ -93,6 +99,19 @@ impl Leadership {
             match (self.act(replicas), request) {
                 (Some((Role::Catalog(catalog), mut turn)), PartitionRequest::Catalog(request)) => {
                     return catalog.serve(&mut turn, request, to, deadline, winding_down);
+                }
+                (Some((role, mut turn)), PartitionRequest::Fill(fill)) => {
+                    if cradle::fill(&mut turn, id, &fill, to)? {
+                        *role = Role::load(&turn.log.view(), turn.caller, id, tenure)?;
+                    }
+                    return Ok(());
+                }
+                // Only the catalog, which is waiting for that very change, may be out of date.
+                (Some((Role::Partition(partition), _)), request)
+                    if last_hash != Some(partition.last_hash())
+                        && !matches!(request, PartitionRequest::Split(_)) =>
+                {
+                    Refusal::Moved
                 }
                 (Some((Role::Partition(partition), mut turn)), request) => {
                     return partition.serve(&mut turn, request, to, deadline, winding_down);
@@ -112,13 +131,21 @@ impl Leadership {
         }
     }
 
+    /// Takes on a caller with a newer layout.
+    pub fn reroute(&mut self, replicas: &mut Replicas, caller: &Caller) {
+        self.caller = caller.clone();
+        if let Some((Role::Partition(partition), mut turn)) = self.act(replicas) {
+            partition.reroute(&mut turn);
+        }
+    }
+
     /// Stages what is left to stage before the batch is proposed.
     pub fn work(&mut self, replicas: &mut Replicas, chores: bool) -> Result<()> {
         let chores = chores && self.is_serving();
         match self.act(replicas) {
             Some((Role::Catalog(catalog), mut turn)) => catalog.work(&mut turn, chores),
             Some((Role::Partition(partition), mut turn)) => partition.work(&mut turn, chores),
-            None => Ok(()),
+            _ => Ok(()),
         }
     }
 
@@ -175,28 +202,41 @@ impl Leadership {
         self.answers.is_empty() && !self.role.owes_answers()
     }
 
-    /// Marks, and committed transactions that are not complete.
-    pub fn backlog(&self) -> (u64, u64) {
+    /// Marks, committed transactions that are not complete, and the load.
+    pub fn backlog(&self) -> (u64, u64, Load) {
         match &self.role {
-            Role::Catalog(_) => (0, 0),
+            Role::Catalog(_) | Role::Unborn => Default::default(),
             Role::Partition(partition) => partition.backlog(),
         }
     }
 
     pub fn oldest_mark(&self) -> Option<Duration> {
         match &self.role {
-            Role::Catalog(_) => None,
+            Role::Catalog(_) | Role::Unborn => None,
             Role::Partition(partition) => partition.oldest_mark(),
         }
     }
 }
 
 impl Role {
+    fn load(view: &View<'_>, caller: &Caller, id: PartitionId, tenure: u64) -> Result<Role> {
+        if id == PartitionId::CATALOG {
+            return Ok(Role::Catalog(Box::new(Catalog::load(view, caller)?)));
+        }
+        Ok(match Range::load(view, caller, id)? {
+            Range::Filling { .. } => Role::Unborn,
+            Range::Owned { hashes, .. } => {
+                Role::Partition(Box::new(Partition::load(view, caller, id, hashes, tenure)?))
+            }
+        })
+    }
+
     /// Whether a request has run that could not safely be sent again, and is still unanswered.
     fn owes_answers(&self) -> bool {
         match self {
             Role::Catalog(catalog) => catalog.owes_answers(),
             Role::Partition(partition) => partition.owes_answers(),
+            Role::Unborn => false,
         }
     }
 
@@ -204,6 +244,7 @@ impl Role {
         match self {
             Role::Catalog(catalog) => catalog.abandon(caller),
             Role::Partition(partition) => partition.abandon(caller),
+            Role::Unborn => {}
         }
     }
 }

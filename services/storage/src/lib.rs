@@ -17,12 +17,13 @@ use std::time::Duration;
 
 use sextant_calls::{Caller, Endpoint, Incoming, ReplyTo, Setup};
 use sextant_protocol::{
-    Event, Halt, Message, NodeId, NodeStatus, Now, Outbox, PartitionId, PartitionRequest, Refusal,
-    ReplicaStatus, Reply, Request, Service,
+    Event, Halt, Layout, Message, NodeId, NodeStatus, Now, Outbox, PartitionId, PartitionRequest,
+    Refusal, ReplicaStatus, Reply, Request, Service,
 };
 use sextant_replication::{Disk, Group, GroupId, MemberId, Notice, Output, Replicas, Settings};
 
 use crate::leadership::Leadership;
+use crate::partition::cradle::Range;
 
 /// How often leaders look at deadlines, old marks and background work.
 const CHORE_INTERVAL: Duration = Duration::from_millis(50);
@@ -42,6 +43,8 @@ pub struct Storage {
     chores_due: Duration,
     /// When this node last led a group that another could lead.
     last_led: Duration,
+    /// The number of the latest leadership of each group.
+    tenures: BTreeMap<GroupId, u64>,
 }
 
 impl Storage {
@@ -64,6 +67,7 @@ impl Storage {
             leading: BTreeMap::new(),
             chores_due: now.elapsed,
             last_led: Duration::ZERO,
+            tenures: BTreeMap::new(),
         })
     }
 
@@ -76,7 +80,8 @@ impl Storage {
         let replicas = self.replicas.status().into_iter().map(|replica| {
             let partition = PartitionId(replica.group.0);
             let leadership = self.leading.get(&partition);
-            let (marks, unfinished_transactions) = leadership.map_or((0, 0), Leadership::backlog);
+            let (marks, unfinished_transactions, load) =
+                leadership.map(Leadership::backlog).unwrap_or_default();
             ReplicaStatus {
                 partition,
                 term: replica.term,
@@ -84,15 +89,26 @@ impl Storage {
                 committed: replica.committed,
                 applied: replica.applied,
                 receiving_snapshot: replica.receiving_snapshot,
+                members: Vec::new(),
+                voters: Vec::new(),
+                is_placed: false,
                 marks,
                 unfinished_transactions,
+                load,
             }
         });
         let clock_offset_micros = self.caller.clock_offset_micros();
-        NodeStatus { clock_offset_micros, replicas: replicas.collect() }
+        let layout_version = self.caller.layout().version;
+        NodeStatus { clock_offset_micros, layout_version, replicas: replicas.collect() }
     }
 
-    fn serve(&mut self, request: Request, to: ReplyTo, deadline: Duration) -> Result<()> {
+    fn serve(
+        &mut self,
+        request: Request,
+        last_hash: Option<u32>,
+        to: ReplyTo,
+        deadline: Duration,
+    ) -> Result<()> {
         let reply = match request {
             Request::Status => Some(Reply::Status(self.status())),
             Request::Coordinator(_) => None,
@@ -100,12 +116,17 @@ impl Storage {
                 match (self.replicas.applied(GroupId(id.0)), *request) {
                     (None, _) => None,
                     (Some(view), PartitionRequest::Catalog(get)) => catalog::stale_get(&view, get)?,
-                    (Some(view), read) => partition::stale_read(&view, read)?,
+                    (Some(view), read) => match Range::load(&view, &self.caller, id)? {
+                        Range::Owned { hashes, .. } if Some(*hashes.end()) == last_hash => {
+                            partition::stale_read(&view, read)?
+                        }
+                        _ => None,
+                    },
                 }
             }
             Request::Partition(id, request) => match self.leading.get_mut(&id) {
                 Some(leadership) => {
-                    return leadership.serve(&mut self.replicas, request, to, deadline);
+                    return leadership.serve(&mut self.replicas, request, last_hash, to, deadline);
                 }
                 None => None,
             },
@@ -117,7 +138,11 @@ impl Storage {
     fn notice(&mut self, notice: Notice) -> Result<()> {
         match notice {
             Notice::Leading { group, term } => {
-                if let Some(new) = Leadership::begin(&mut self.replicas, &self.caller, group, term)?
+                // Only one process ever leads in a term, so the low bits can count its leaderships.
+                let tenure = self.tenures.entry(group).or_default();
+                *tenure = (*tenure + 1).max(term << 24);
+                if let Some(new) =
+                    Leadership::begin(&mut self.replicas, &self.caller, group, term, *tenure)?
                     && let Some(old) = self.leading.insert(PartitionId(group.0), new)
                 {
                     old.end();
@@ -132,6 +157,9 @@ impl Storage {
                 if let Some(leadership) = self.leading.get_mut(&PartitionId(group.0)) {
                     leadership.settle(round);
                 }
+                if group.0 == PartitionId::CATALOG.0 {
+                    self.read_layout()?;
+                }
             }
             Notice::HandOverWanted { group } => {
                 if let Some(leadership) = self.leading.get_mut(&PartitionId(group.0)) {
@@ -142,16 +170,37 @@ impl Storage {
         Ok(())
     }
 
+    /// Passes on the layout in this node's replica of the catalog, if it is news.
+    fn read_layout(&mut self) -> Result<()> {
+        if let Some(view) = self.replicas.applied(GroupId(PartitionId::CATALOG.0))
+            && let Some(layout) = catalog::newer_layout(&view, self.caller.layout().version)?
+        {
+            self.endpoint.publish(layout);
+            self.follow_layout();
+        }
+        Ok(())
+    }
+
+    fn follow_layout(&mut self) {
+        if self.endpoint.caller().layout().version == self.caller.layout().version {
+            return;
+        }
+        self.caller = self.endpoint.caller().clone();
+        for leadership in self.leading.values_mut() {
+            leadership.reroute(&mut self.replicas, &self.caller);
+        }
+    }
+
     fn leads_a_shared_group(&self) -> bool {
-        self.leading.keys().any(|&id| self.caller.layout().replicas(id).len() > 1)
+        self.leading.keys().any(|&id| self.caller.layout().replicas(id).len() != 1)
     }
 }
 
 impl Service for Storage {
     fn handle(&mut self, now: Now, event: Event) -> Result<()> {
         match self.endpoint.handle(now, event) {
-            Some(Incoming::Request { request, reply_to, deadline }) => {
-                self.serve(request, reply_to, deadline)?;
+            Some(Incoming::Request { request, last_hash, reply_to, deadline }) => {
+                self.serve(request, last_hash, reply_to, deadline)?;
             }
             Some(Incoming::Replication(from, packet)) => {
                 self.replicas.receive(MemberId(from.0), packet)?;
@@ -164,7 +213,8 @@ impl Service for Storage {
                 }
             }
             Some(Incoming::Drain) => self.replicas.drain(),
-            Some(Incoming::Client(_)) | None => {}
+            Some(Incoming::Client(_)) => {}
+            None => self.follow_layout(),
         }
         Ok(())
     }
@@ -174,6 +224,7 @@ impl Service for Storage {
         let chores = now.elapsed >= self.chores_due;
         if chores {
             self.chores_due = now.elapsed + CHORE_INTERVAL;
+            self.read_layout()?;
             let oldest = self.leading.values().filter_map(Leadership::oldest_mark).min();
             metrics::OLDEST_MARK.set(oldest.map_or(0.0, |at| (now.elapsed - at).as_secs_f64()));
         }
@@ -203,6 +254,10 @@ impl Service for Storage {
     fn wake_at(&self) -> Duration {
         let chores = if self.leading.is_empty() { Duration::MAX } else { self.chores_due };
         self.endpoint.wake_at().min(self.replicas.wake_at()).min(chores)
+    }
+
+    fn layout(&self) -> Option<&Layout> {
+        Some(self.caller.layout())
     }
 
     fn needs_sync(&self) -> bool {

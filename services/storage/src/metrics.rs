@@ -17,6 +17,7 @@ macro_rules! counters {
 }
 
 counters! {
+    SPLITS "sextant_splits_total" "Splits that this node saw through as the catalog's leader",
     THOMAS_DISCARDS "sextant_thomas_discards_total" "Committed writes that a younger one replaced",
     MAX_DELETE_REFUSALS "sextant_max_delete_refusals_total" "Attempts too old for an absent item",
     RECOVERIES "sextant_recoveries_total" "Marks that were settled by asking the ledger",

@@ -49,6 +49,12 @@ pub(crate) enum Space {
     Schedules = 17,
     /// By table id, generation, second and item key. The value is empty.
     Expiries = 18,
+    /// In the catalog's group, one record: the cluster's layout.
+    Layout = 30,
+    /// One record: the hashes that the partition owns, unless they are those it was founded with.
+    Range = 31,
+    /// One record: the end of a split, until the new partition has acknowledged it.
+    Handoff = 32,
 }
 
 const PREFIX_BYTES: usize = 4;

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -25,11 +26,27 @@ pub struct ReplyTo {
     pub(crate) id: CallId,
 }
 
+/// It keeps the layout that it was made with, so that one step of a protocol routes by one map.
 #[derive(Clone)]
-pub struct Caller(pub(crate) Rc<Shared>);
+pub struct Caller(pub(crate) Rc<Shared>, pub(crate) Rc<Map>);
+
+/// A layout, with what every call looks up in it.
+pub(crate) struct Map {
+    pub layout: Arc<Layout>,
+    last_hashes: BTreeMap<PartitionId, u32>,
+    coordinators: Vec<NodeId>,
+}
+
+impl Map {
+    pub fn new(layout: Arc<Layout>) -> Rc<Map> {
+        let last_hashes = layout.partitions().map(|(id, hashes)| (id, *hashes.end())).collect();
+        Rc::new(Map { last_hashes, coordinators: layout.coordinators(), layout })
+    }
+}
 
 pub(crate) struct Shared {
     pub setup: Setup,
+    pub newest: RefCell<Rc<Map>>,
     pub spawner: LocalSpawner,
     pub now: Cell<Now>,
     pub turns: Cell<usize>,
@@ -66,7 +83,21 @@ impl Caller {
     }
 
     pub fn layout(&self) -> &Layout {
+        &self.1.layout
+    }
+
+    /// The layout that the configuration implies.
+    pub fn founding_layout(&self) -> &Layout {
         &self.0.setup.layout
+    }
+
+    /// The same handle, with the newest layout.
+    pub fn fresh(&self) -> Caller {
+        Caller(Rc::clone(&self.0), Rc::clone(&self.0.newest.borrow()))
+    }
+
+    pub fn pick_coordinator(&self) -> Option<NodeId> {
+        self.pick(&self.1.coordinators)
     }
 
     pub fn policy(&self) -> &Policy {
@@ -143,7 +174,11 @@ impl Caller {
         };
         let (id, reply) = self.wait(Awaits::Reply(node, partition), deadline + grace);
         let budget = deadline.saturating_sub(self.now());
-        self.0.outbox.borrow_mut().push((node, Message::Request { id, budget, request }));
+        let last_hash = partition.and_then(|id| self.1.last_hashes.get(&id).copied());
+        self.0
+            .outbox
+            .borrow_mut()
+            .push((node, Message::Request { id, budget, last_hash, request }));
         reply.await
     }
 
@@ -151,7 +186,7 @@ impl Caller {
         let _ = self.wait(Awaits::Time, self.now() + time).1.await;
     }
 
-    /// Waits until a link comes up or a partition has a new leader, for at most `time`.
+    /// Waits for a new link, leader or layout, for at most `time`.
     pub async fn news(&self, time: Duration) {
         let _ = self.wait(Awaits::News, self.now() + time).1.await;
     }

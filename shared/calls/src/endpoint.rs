@@ -3,15 +3,16 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::executor::LocalPool;
 use sextant_protocol::{
-    Beacon, ClientCall, Event, Message, NodeId, Now, Outbox, PartitionId, Request,
+    Beacon, ClientCall, Event, Layout, Message, NodeId, Now, Outbox, PartitionId, Request,
 };
 
-use crate::caller::{Awaits, Shared, Waits};
+use crate::caller::{Awaits, Map, Shared, Waits};
 use crate::clock::Clock;
 use crate::directory::Directory;
 use crate::{Caller, GRACE, ReplyTo, Setup};
@@ -22,7 +23,7 @@ const TIMER_RESOLUTION: Duration = Duration::from_millis(2);
 /// An event that is the service's own business.
 #[derive(Debug)]
 pub enum Incoming {
-    Request { request: Request, reply_to: ReplyTo, deadline: Duration },
+    Request { request: Request, last_hash: Option<u32>, reply_to: ReplyTo, deadline: Duration },
     Replication(NodeId, Bytes),
     Client(Box<ClientCall>),
     Up(NodeId),
@@ -35,6 +36,8 @@ pub struct Endpoint {
     tasks: LocalPool,
     beacon: Beacon,
     beacon_due: Duration,
+    /// A newer layout is asked of one peer at a time.
+    may_ask_at: Duration,
 }
 
 impl Endpoint {
@@ -49,8 +52,10 @@ impl Endpoint {
             last_id: random.u64(..1 << 55),
             earliest: Duration::MAX,
         };
-        let caller = Caller(Rc::new(Shared {
+        let map = Map::new(Arc::new(setup.layout.clone()));
+        let shared = Rc::new(Shared {
             setup,
+            newest: RefCell::new(Rc::clone(&map)),
             spawner: tasks.spawner(),
             now: Cell::new(now),
             turns: Cell::new(0),
@@ -58,10 +63,12 @@ impl Endpoint {
             directory: RefCell::new(directory),
             outbox: RefCell::default(),
             waits: RefCell::new(waits),
-        }));
-        Endpoint { caller, tasks, beacon: Beacon::default(), beacon_due: now.elapsed }
+        });
+        let (caller, due) = (Caller(shared, map), now.elapsed);
+        Endpoint { caller, tasks, beacon: Beacon::default(), beacon_due: due, may_ask_at: due }
     }
 
+    /// It has the newest layout.
     pub fn caller(&self) -> &Caller {
         &self.caller
     }
@@ -76,6 +83,25 @@ impl Endpoint {
             self.beacon.leads = leads;
             self.beacon_due = Duration::ZERO;
         }
+    }
+
+    /// Takes a layout from the catalog, and tells everyone at once if it is news.
+    pub fn publish(&mut self, layout: Layout) {
+        if self.adopt(Arc::new(layout)) {
+            self.beacon_due = Duration::ZERO;
+        }
+    }
+
+    fn adopt(&mut self, layout: Arc<Layout>) -> bool {
+        let is_news = layout.version > self.beacon.layout_version;
+        if is_news {
+            self.beacon.layout_version = layout.version;
+            self.may_ask_at = Duration::ZERO;
+            self.caller.0.newest.replace(Map::new(layout));
+            self.caller = self.caller.fresh();
+            self.end_waits(|awaits| awaits == Awaits::News);
+        }
+        is_news
     }
 
     pub fn handle(&mut self, now: Now, event: Event) -> Option<Incoming> {
@@ -106,11 +132,12 @@ impl Endpoint {
         }
     }
 
-    fn receive(&self, from: NodeId, message: Message) -> Option<Incoming> {
+    fn receive(&mut self, from: NodeId, message: Message) -> Option<Incoming> {
         match message {
-            Message::Request { id, budget, request } => {
+            Message::Request { id, budget, last_hash, request } => {
                 let deadline = self.caller.now() + budget.min(self.caller.policy().request_timeout);
-                Some(Incoming::Request { request, reply_to: ReplyTo { node: from, id }, deadline })
+                let reply_to = ReplyTo { node: from, id };
+                Some(Incoming::Request { request, last_hash, reply_to, deadline })
             }
             Message::Reply { id, reply } => {
                 let wait = self.caller.0.waits.borrow_mut().by_id.remove(&id)?;
@@ -120,6 +147,20 @@ impl Endpoint {
             }
             Message::Beacon(beacon) => {
                 self.hear(from, &beacon);
+                let now = self.caller.now();
+                if beacon.layout_version > self.beacon.layout_version && now >= self.may_ask_at {
+                    self.may_ask_at = now + GRACE;
+                    self.caller.0.outbox.borrow_mut().push((from, Message::WantLayout));
+                }
+                None
+            }
+            Message::WantLayout => {
+                let layout = Arc::clone(&self.caller.1.layout);
+                self.caller.0.outbox.borrow_mut().push((from, Message::Layout(layout)));
+                None
+            }
+            Message::Layout(layout) => {
+                self.adopt(layout);
                 None
             }
             Message::Replication(packet) => Some(Incoming::Replication(from, packet)),

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use sextant_protocol::{Failure, PartitionId, PartitionRequest, Refusal, Reply, Request};
+use sextant_protocol::{
+    Decision, Failure, LedgerKey, PartitionId, PartitionRequest, Refusal, Reply, Request,
+    Timestamp, Verdict,
+};
 
 use crate::Caller;
 
@@ -28,8 +31,8 @@ impl Caller {
         }
     }
 
-    /// Sends a request that is safe to repeat until it is answered. The refusal is `Lost` if any of
-    /// the tries may have run.
+    /// Sends a request that is safe to repeat until it is answered or the partition is split. Any
+    /// other refusal is `Lost` if one of the tries may have run.
     pub async fn insist(
         &self,
         partition: PartitionId,
@@ -38,9 +41,48 @@ impl Caller {
     ) -> Result<Reply, Refusal> {
         let mut reply = self.call_leader(partition, request, deadline).await;
         while matches!(reply, Err(Refusal::Lost)) && self.pause(deadline).await {
-            reply = self.call_leader(partition, request, deadline).await.or(Err(Refusal::Lost));
+            reply = match self.call_leader(partition, request, deadline).await {
+                Err(Refusal::Elsewhere | Refusal::Overloaded) => Err(Refusal::Lost),
+                reply => reply,
+            };
         }
         reply
+    }
+
+    /// Does `work` by the newest layout, and again whenever it meets a partition that was split.
+    pub async fn rerouting<T>(
+        &self,
+        deadline: Duration,
+        mut work: impl AsyncFnMut(&Caller) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        loop {
+            match work(&self.fresh()).await {
+                Err(Failure::Moved) if self.pause(deadline).await => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Asks the ledger. A failure leaves it unknown whether the verdict was heard.
+    pub async fn decide(
+        &self,
+        key: LedgerKey,
+        timestamp: Timestamp,
+        verdict: Verdict,
+        deadline: Duration,
+    ) -> Result<Decision, Failure> {
+        let request = PartitionRequest::Decide { key, timestamp, verdict };
+        let asked = self.rerouting(deadline, async |caller| {
+            let ledger = caller.layout().partition_of(key.hash());
+            match caller.insist(ledger, &request, deadline).await {
+                Ok(Reply::Decision(decision)) => Ok(decision),
+                other => Err(failure(caller, ledger, other)),
+            }
+        });
+        asked.await.map_err(|failure| match failure {
+            Failure::NoQuorum(_) => failure,
+            _ => Failure::Unknown,
+        })
     }
 
     pub async fn try_leader(
@@ -67,6 +109,7 @@ pub fn failure(caller: &Caller, partition: PartitionId, reply: Result<Reply, Ref
     match reply {
         Ok(Reply::Failed(failure)) => failure,
         Err(Refusal::Overloaded) => Failure::Throttled,
+        Err(Refusal::Moved) => Failure::Moved,
         Err(Refusal::Elsewhere) => Failure::NoQuorum(partition),
         Err(Refusal::Lost) if caller.leader(partition).is_none() => Failure::NoQuorum(partition),
         Err(Refusal::Lost) | Ok(_) => Failure::Unknown,

@@ -12,11 +12,13 @@ mod caller;
 mod clock;
 mod directory;
 mod endpoint;
+mod job;
 mod leader;
 mod split;
 
 pub use caller::{Caller, ReplyTo};
 pub use endpoint::{Endpoint, Incoming};
+pub use job::Job;
 pub use leader::{GRACE, failure};
 pub use split::{Part, split};
 

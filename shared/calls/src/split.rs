@@ -20,7 +20,9 @@ pub fn split(layout: &Layout, actions: Actions) -> Vec<Part> {
                 part.positions.push(position);
                 part.actions.push(action);
             }
-            None => parts.push(Part { partition, positions: vec![position], actions: vec![action] }),
+            None => {
+                parts.push(Part { partition, positions: vec![position], actions: vec![action] })
+            }
         }
     }
     parts

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use sextant_item::{Table, TableId};
 
+use crate::{Layout, Node, NodeId, PartitionId};
+
 /// Each may be sent twice. A change is answered once every partition enforces it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum CatalogRequest {
@@ -25,6 +27,25 @@ pub enum CatalogRequest {
         id: TableId,
         version: u64,
     },
+    /// Answered as soon as the wish is recorded. The cluster then works towards it.
+    Reshape(Reshape),
+}
+
+/// An operator's wish for the layout. Each may be repeated.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reshape {
+    /// Changes nothing.
+    Show,
+    /// Also gives a node a new address, or takes back its removal.
+    Add(NodeId, Node),
+    Remove(NodeId),
+    /// Halves a partition, unless its range no longer ends at `last_hash`.
+    Split {
+        partition: PartitionId,
+        last_hash: u32,
+    },
+    /// Splits the widest partition until there are this many.
+    SplitTo(u32),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,6 +59,9 @@ pub enum CatalogReply {
     Changed,
     /// The cluster has [`MAX_TABLES`] tables.
     Full,
+    Layout(Box<Layout>),
+    /// Why the layout cannot be changed like that, in words for the operator.
+    Unsafe(String),
 }
 
 pub const MAX_TABLES: usize = 10_000;

@@ -18,30 +18,86 @@ impl PartitionId {
     pub const CATALOG: PartitionId = PartitionId(0);
 }
 
+/// The catalog stores it, and every process passes on the newest version that it has seen. One that
+/// is out of date is harmless: a partition refuses a request that was routed by another range.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
+    /// Zero for the layout that a configuration implies, which only serves to found a cluster.
+    pub version: u64,
+    pub nodes: BTreeMap<NodeId, Node>,
     /// The first hash of each data partition, ascending from zero.
     ranges: Vec<(u32, PartitionId)>,
-    /// Each group's nodes, in the order in which they should lead it.
-    replicas: BTreeMap<PartitionId, Vec<NodeId>>,
-    coordinators: Vec<NodeId>,
+    /// Every Raft group: the catalog, the partitions, and the one that a split is filling.
+    pub placements: BTreeMap<PartitionId, Placement>,
+    /// One runs at a time.
+    pub split: Option<Split>,
+    /// The widest partition is split until there are this many.
+    pub wanted_partitions: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Node {
+    pub name: String,
+    /// `HOST:PORT`.
+    pub address: String,
+    /// None for a coordinator.
+    pub zone: Option<String>,
+    pub standing: Standing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Standing {
+    Active,
+    /// It has been out of reach for so long that others take its replicas, if its zone has others.
+    Dead,
+    /// It is dropped from the layout once no group counts it as a member.
+    Leaving,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placement {
+    /// Where the replicas should be, in the order in which they should lead.
+    pub nodes: Vec<NodeId>,
+    /// The voters that a group made by a split starts with, as replication names them.
+    pub founders: Vec<u64>,
+}
+
+/// `parent` is giving its hashes from `at` up to `child`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Split {
+    pub parent: PartitionId,
+    pub child: PartitionId,
+    pub at: u32,
 }
 
 /// With three zones this makes six replicas, of which a zone's loss leaves a quorum of four.
 pub const REPLICAS_PER_ZONE: usize = 2;
 
+pub const MAX_PARTITIONS: u32 = 4_096;
+
 impl Layout {
-    /// Cuts the hashes into equal ranges, and gives each two replicas in every zone.
+    /// Cuts the hashes into equal ranges, and gives each two replicas in every zone. Nodes and zones
+    /// are named by their numbers, and have no address yet.
     ///
     /// # Panics
     /// If there is no partition, or a zone has no node.
     pub fn new(partitions: u32, zones: &[Vec<NodeId>], coordinators: Vec<NodeId>) -> Layout {
         assert!(partitions > 0 && !zones.is_empty() && zones.iter().all(|zone| !zone.is_empty()));
         let start = |index: u32| ((u64::from(index) << 32) / u64::from(partitions)) as u32;
+        let storage = (zones.iter().enumerate())
+            .flat_map(|(zone, nodes)| nodes.iter().map(move |&id| (id, Some(zone.to_string()))));
+        let node = |(id, zone): (NodeId, Option<String>)| {
+            let (name, address) = (id.0.to_string(), String::new());
+            (id, Node { name, address, zone, standing: Standing::Active })
+        };
+        let placement = |id| Placement { nodes: place(id, zones), founders: Vec::new() };
         Layout {
+            version: 0,
+            nodes: storage.chain(coordinators.into_iter().map(|id| (id, None))).map(node).collect(),
             ranges: (0..partitions).map(|index| (start(index), PartitionId(index + 1))).collect(),
-            replicas: (0..=partitions).map(|id| (PartitionId(id), place(id, zones))).collect(),
-            coordinators,
+            placements: (0..=partitions).map(|id| (PartitionId(id), placement(id))).collect(),
+            split: None,
+            wanted_partitions: partitions,
         }
     }
 
@@ -61,24 +117,37 @@ impl Layout {
         })
     }
 
+    pub fn hashes(&self, partition: PartitionId) -> Option<RangeInclusive<u32>> {
+        self.partitions().find(|&(id, _)| id == partition).map(|(_, hashes)| hashes)
+    }
+
     /// Every Raft group with its nodes, the catalog included.
     pub fn groups(&self) -> impl Iterator<Item = (PartitionId, &[NodeId])> {
-        self.replicas.iter().map(|(&id, nodes)| (id, nodes.as_slice()))
+        self.placements.iter().map(|(&id, placement)| (id, placement.nodes.as_slice()))
+    }
+
+    /// No group has had this id or a higher one.
+    pub fn next_group(&self) -> PartitionId {
+        PartitionId(self.placements.keys().next_back().map_or(0, |last| last.0 + 1))
     }
 
     pub fn replicas(&self, partition: PartitionId) -> &[NodeId] {
-        self.replicas.get(&partition).map_or(&[], Vec::as_slice)
+        self.placements.get(&partition).map_or(&[], |placement| &placement.nodes)
     }
 
     pub fn storage_nodes(&self) -> Vec<NodeId> {
-        let mut nodes: Vec<NodeId> = self.replicas.values().flatten().copied().collect();
-        nodes.sort_unstable();
-        nodes.dedup();
-        nodes
+        self.nodes.iter().filter(|(_, node)| node.zone.is_some()).map(|(&id, _)| id).collect()
     }
 
-    pub fn coordinators(&self) -> &[NodeId] {
-        &self.coordinators
+    pub fn coordinators(&self) -> Vec<NodeId> {
+        self.nodes.iter().filter(|(_, node)| node.zone.is_none()).map(|(&id, _)| id).collect()
+    }
+
+    /// Routes the upper part of the parent's hashes to the child.
+    pub fn end_split(&mut self) {
+        if let Some(Split { child, at, .. }) = self.split.take() {
+            self.ranges.insert(self.ranges.partition_point(|&(start, _)| start < at), (at, child));
+        }
     }
 }
 

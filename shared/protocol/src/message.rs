@@ -1,5 +1,6 @@
 //! All that crosses a link.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use sextant_item::{ItemKey, Table, TableId};
 
 use crate::{
-    ActionResult, Actions, CatalogReply, CatalogRequest, Decision, Failure, LedgerKey, Page,
-    PageRequest, Parcel, PartitionId, ShardReply, ShardRequest, Ticket, Timestamp, Transaction,
-    Usage, Verdict,
+    ActionResult, Actions, CatalogReply, CatalogRequest, Decision, Failure, Layout, LedgerKey,
+    NodeId, Page, PageRequest, Parcel, PartitionId, ShardReply, ShardRequest, Split, Ticket,
+    Timestamp, Transaction, Usage, Verdict,
 };
 
 /// Pairs a reply with its request. A process starts counting at random, so that a reply meant for
@@ -24,6 +25,8 @@ pub enum Message {
     Request {
         id: CallId,
         budget: Duration,
+        /// Where the sender believes that the partition's range ends, if it asks one.
+        last_hash: Option<u32>,
         request: Request,
     },
     Reply {
@@ -34,6 +37,9 @@ pub enum Message {
     Beacon(Beacon),
     /// Between storage nodes. Only the replication crate can read it.
     Replication(Bytes),
+    /// To a process whose beacon shows a newer layout, which sends it.
+    WantLayout,
+    Layout(Arc<Layout>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +49,7 @@ pub struct Beacon {
     /// The partitions that the sender serves as leader, each with its term.
     pub leads: Vec<(PartitionId, u64)>,
     pub draining: bool,
+    pub layout_version: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,6 +88,11 @@ pub enum PartitionRequest {
     Shard(ShardRequest),
     /// Answered by [`Reply::Usage`].
     Usage(Vec<TableId>),
+    /// From the catalog to the parent. Answered by [`Reply::Done`] once the child has its range.
+    Split(Split),
+    /// From a parent to its child. Answered by [`Reply::Done`], or if it is the last by
+    /// [`Reply::Inherited`].
+    Fill(Arc<Fill>),
     /// To the catalog's group. Answered by [`Reply::Catalog`].
     Catalog(CatalogRequest),
     /// An eventually consistent read that any replica may serve, because no leader is in reach.
@@ -103,6 +115,20 @@ pub enum LocalKind {
     Expire {
         now_seconds: u64,
     },
+}
+
+/// Some of the records that a split gives to the new partition. It is stored, in the parent, if it
+/// is the last.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fill {
+    /// Names the parent's leadership. A later one starts the copy afresh.
+    pub tenure: u64,
+    /// From one up.
+    pub serial: u64,
+    /// A value of None is a delete.
+    pub rows: Vec<(Bytes, Option<Bytes>)>,
+    /// Set on the last: the parent, and the hashes that it has given up.
+    pub bequest: Option<(PartitionId, RangeInclusive<u32>)>,
 }
 
 /// Tells a hold from a repeat of it.
@@ -150,6 +176,8 @@ pub enum Reply {
     Page(Page),
     Shard(ShardReply),
     Usage(Vec<Usage>),
+    /// What a new partition held of each table and index when it was born.
+    Inherited(Vec<(TableId, Usage)>),
     Catalog(CatalogReply),
     Status(NodeStatus),
     Failed(Failure),
@@ -162,6 +190,8 @@ pub enum Refusal {
     Elsewhere,
     /// It did not run, and will not: a queue is full.
     Overloaded,
+    /// It did not run, and will not: the partition has been split. Route it by a newer layout.
+    Moved,
     /// It may have run: the link, the leadership or the time ran out first.
     Lost,
 }
@@ -171,6 +201,7 @@ pub enum Refusal {
 pub struct NodeStatus {
     /// How far the cluster's median clock is ahead of this node's own.
     pub clock_offset_micros: i64,
+    pub layout_version: u64,
     pub replicas: Vec<ReplicaStatus>,
 }
 
@@ -183,7 +214,25 @@ pub struct ReplicaStatus {
     pub committed: u64,
     pub applied: u64,
     pub receiving_snapshot: bool,
-    /// These two are known only to the leader.
+    /// Voters and learners.
+    pub members: Vec<NodeId>,
+    /// As replication names them.
+    pub voters: Vec<u64>,
+    /// Whether the voters are the very nodes that the layout wants.
+    pub is_placed: bool,
+    /// The rest is known only to the leader.
     pub marks: u64,
     pub unfinished_transactions: u64,
+    pub load: Load,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Load {
+    /// Items and index entries.
+    pub usage: Usage,
+    /// Items asked for, over the last few seconds.
+    pub items_per_second: u64,
+    /// A hash with a good share of the recent requests on either side. There is none if they go to
+    /// one partition key, which no split would relieve.
+    pub balance_point: Option<u32>,
 }

@@ -73,6 +73,9 @@ pub enum Failure {
     /// A write may still take effect.
     #[error("partition {} has no quorum of replicas in reach", .0.0)]
     NoQuorum(PartitionId),
+    /// Nothing was applied. It reaches a client only if no newer layout came in time.
+    #[error("a partition is being split, and its new range is not known yet")]
+    Moved,
     /// A write may still take effect.
     #[error("no coordinator is in reach")]
     NoCoordinator,

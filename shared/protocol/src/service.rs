@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ClientCall, Message, NodeId};
+use crate::{ClientCall, Layout, Message, NodeId};
 
 /// The time, as the host reads it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -50,6 +50,11 @@ pub trait Service {
     /// When the next turn is due if no event comes, on the scale of [`Now::elapsed`].
     fn wake_at(&self) -> Duration;
 
+    /// The newest layout that it knows. The host keeps links to its nodes.
+    fn layout(&self) -> Option<&Layout> {
+        None
+    }
+
     fn needs_sync(&self) -> bool {
         false
     }
@@ -91,6 +96,11 @@ pub struct Policy {
     pub outbox_bytes: usize,
     /// The items that one round of chores may backfill, expire or trim.
     pub chore_keys: usize,
+    /// A storage node that is out of reach for this long has its replicas rebuilt on others.
+    pub replace_after: Duration,
+    /// A partition splits by itself when it holds this much, or is asked for this many items.
+    pub split_bytes: u64,
+    pub split_items_per_second: u64,
 }
 
 impl Default for Policy {
@@ -104,6 +114,9 @@ impl Default for Policy {
             history_retention: Duration::from_secs(24 * 60 * 60),
             outbox_bytes: 4 << 20,
             chore_keys: 500,
+            replace_after: Duration::from_secs(300),
+            split_bytes: 1 << 30,
+            split_items_per_second: 50_000,
         }
     }
 }

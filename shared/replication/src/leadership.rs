@@ -173,6 +173,11 @@ impl Leader<'_> {
         start < end && layers.any(|layer| layer.range(start, Some(end)).next().is_some())
     }
 
+    /// The keys that the next entry will put or delete.
+    pub fn staged_keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.leadership.unapplied.staged.iter().map(|(key, _)| key)
+    }
+
     /// Whether the caller should run no new writes for now. This only ends during a turn.
     pub fn is_congested(&self) -> bool {
         let unapplied_bytes: usize = self.leadership.unapplied.layers().map(Rows::bytes).sum();

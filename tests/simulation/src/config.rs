@@ -106,6 +106,7 @@ impl Config {
             history_retention: if random.one_in(6) { ms(2_000) } else { usual.history_retention },
             outbox_bytes: random.pick(&[300, 2_000, usual.outbox_bytes]),
             chore_keys: random.pick(&[1, 3, usual.chore_keys]),
+            ..Policy::default()
         };
 
         let latency = random.pick(&[us(100), us(500), ms(2), ms(5)]);

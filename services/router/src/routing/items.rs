@@ -15,8 +15,12 @@ pub(super) async fn single(
     action: Action,
     consistent: bool,
 ) -> Result<ActionResult, Failure> {
-    let partition = caller.layout().partition_of(action.key.hash());
-    let mut results = run(caller, partition, vec![Arc::new(action)], consistent).await?;
+    let (action, deadline) = (Arc::new(action), caller.deadline());
+    let ran = caller.rerouting(deadline, async |caller| {
+        let partition = caller.layout().partition_of(action.key.hash());
+        run(caller, partition, vec![Arc::clone(&action)], consistent, deadline).await
+    });
+    let mut results = ran.await?;
     match results.pop().ok_or(Failure::Unknown)? {
         ActionResult::Conflict if caller.policy().on_conflict == OnConflict::Wait => {
             Err(Failure::Throttled)
@@ -30,9 +34,26 @@ pub(super) async fn batch(
     actions: Vec<Action>,
     consistent: bool,
 ) -> Vec<Result<ActionResult, Failure>> {
-    let parts = split(caller.layout(), actions.into_iter().map(Arc::new).collect());
+    divide(caller, actions.into_iter().map(Arc::new).collect(), consistent, caller.deadline()).await
+}
+
+async fn divide(
+    caller: &Caller,
+    actions: Actions,
+    consistent: bool,
+    deadline: Duration,
+) -> Vec<Result<ActionResult, Failure>> {
+    let parts = split(caller.layout(), actions);
     let results = join_all(parts.iter().map(|part| async move {
-        let failure = match run(caller, part.partition, part.actions.clone(), consistent).await {
+        let reply = run(caller, part.partition, part.actions.clone(), consistent, deadline).await;
+        // Waiting here for a newer layout keeps the recursion as shallow as the splits are few.
+        while reply == Err(Failure::Moved) && caller.pause(deadline).await {
+            let fresh = caller.fresh();
+            if fresh.layout().version > caller.layout().version {
+                return Box::pin(divide(&fresh, part.actions.clone(), consistent, deadline)).await;
+            }
+        }
+        let failure = match reply {
             Ok(results) if results.iter().all(ActionResult::is_done) => {
                 return results.into_iter().map(Ok).collect();
             }
@@ -50,10 +71,11 @@ async fn run(
     partition: PartitionId,
     actions: Actions,
     consistent: bool,
+    deadline: Duration,
 ) -> Result<Vec<ActionResult>, Failure> {
     let writes = actions.iter().any(|action| action.effect.writes());
     let kind = if writes || consistent { LocalKind::Plain } else { LocalKind::EventualRead };
-    let (request, deadline) = (PartitionRequest::Local { kind, actions }, caller.deadline());
+    let request = PartitionRequest::Local { kind, actions };
     let reply = match writes {
         true => caller.call_leader(partition, &request, deadline).await,
         false => read(caller, partition, &request, consistent, deadline).await,
@@ -88,7 +110,7 @@ pub(super) async fn read(
             let request = Request::Partition(partition, request);
             reply = caller.call(replica, request, deadline, GRACE).await;
         }
-        if reply.is_ok() || !caller.pause(deadline).await {
+        if matches!(reply, Ok(_) | Err(Refusal::Moved)) || !caller.pause(deadline).await {
             return reply;
         }
     }

@@ -16,7 +16,8 @@ use std::time::Duration;
 
 use sextant_calls::{Caller, Endpoint, Incoming, Setup};
 use sextant_protocol::{
-    ClientCall, Event, Failure, Halt, Now, Operation, Outbox, Outcome, Refusal, Service,
+    ClientCall, Event, Failure, Halt, Layout, Now, Operation, Outbox, Outcome, PartitionId,
+    Refusal, Service,
 };
 
 /// More operations than this at once are throttled.
@@ -71,11 +72,12 @@ async fn run(caller: &Caller, operation: Operation) -> Result<Outcome, Failure> 
         Operation::Catalog(request) => Outcome::Catalog(tables::catalog(caller, request).await?),
         Operation::Usage(ids) => Outcome::Usage(tables::usage(caller, ids).await?),
         Operation::Ready => {
-            let layout = caller.layout();
-            if let Some((id, _)) = layout.groups().find(|&(id, _)| caller.leader(id).is_none()) {
+            let mut partitions =
+                caller.layout().partitions().map(|(id, _)| id).chain([PartitionId::CATALOG]);
+            if let Some(id) = partitions.find(|&id| caller.leader(id).is_none()) {
                 return Err(Failure::NoQuorum(id));
             }
-            caller.pick(layout.coordinators()).ok_or(Failure::NoCoordinator)?;
+            caller.pick_coordinator().ok_or(Failure::NoCoordinator)?;
             Outcome::Ready
         }
     })
@@ -100,6 +102,10 @@ impl Service for Router {
 
     fn wake_at(&self) -> Duration {
         self.endpoint.wake_at()
+    }
+
+    fn layout(&self) -> Option<&Layout> {
+        Some(self.endpoint.caller().layout())
     }
 
     fn is_drained(&self) -> bool {

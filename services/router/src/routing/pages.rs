@@ -1,5 +1,7 @@
 //! A page of a Query or a Scan, gathered from the partitions that its range crosses.
 
+use std::time::Duration;
+
 use sextant_calls::{Caller, failure};
 use sextant_item::KeyRange;
 use sextant_protocol::{Failure, Page, PageRequest, PartitionRequest, Reply};
@@ -7,7 +9,16 @@ use sextant_protocol::{Failure, Page, PageRequest, PartitionRequest, Reply};
 use super::items::read;
 
 pub(super) async fn page(caller: &Caller, request: PageRequest) -> Result<Page, Failure> {
-    let (deadline, wanted) = (caller.deadline(), request.range.hashes());
+    let deadline = caller.deadline();
+    caller.rerouting(deadline, async |caller| gather(caller, &request, deadline).await).await
+}
+
+async fn gather(
+    caller: &Caller,
+    request: &PageRequest,
+    deadline: Duration,
+) -> Result<Page, Failure> {
+    let wanted = request.range.hashes();
     let mut partitions: Vec<_> = (caller.layout().partitions())
         .filter(|(_, owned)| owned.start() <= wanted.end() && wanted.start() <= owned.end())
         .collect();

@@ -10,13 +10,16 @@ pub(super) async fn read(
     request: ShardRequest,
 ) -> Result<Vec<(PartitionId, ShardReply)>, Failure> {
     let (request, deadline) = (&PartitionRequest::Shard(request), caller.deadline());
-    let partitions = caller.layout().partitions().map(|(partition, _)| partition);
-    let wanted = partitions.filter(|&partition| only.is_none_or(|only| only == partition));
-    try_join_all(wanted.map(|partition| async move {
-        match caller.insist(partition, request, deadline).await {
-            Ok(Reply::Shard(shard)) => Ok((partition, shard)),
-            other => Err(failure(caller, partition, other)),
-        }
-    }))
-    .await
+    let shards = caller.rerouting(deadline, async |caller| {
+        let partitions = caller.layout().partitions().map(|(partition, _)| partition);
+        let wanted = partitions.filter(|&partition| only.is_none_or(|only| only == partition));
+        try_join_all(wanted.map(|partition| async move {
+            match caller.insist(partition, request, deadline).await {
+                Ok(Reply::Shard(shard)) => Ok((partition, shard)),
+                other => Err(failure(caller, partition, other)),
+            }
+        }))
+        .await
+    });
+    shards.await
 }

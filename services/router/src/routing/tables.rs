@@ -18,7 +18,7 @@ pub(super) async fn catalog(
     let reply = match request {
         // A follower answers only with a table that it has, which the partitions check anyway.
         CatalogRequest::Get { .. } => read(caller, catalog, &sent, false, deadline).await,
-        CatalogRequest::List { .. } | CatalogRequest::Create(_) => {
+        CatalogRequest::List { .. } | CatalogRequest::Create(_) | CatalogRequest::Reshape(_) => {
             caller.insist(catalog, &sent, deadline).await
         }
         // A repeat would be refused for what the first try did.
@@ -36,12 +36,15 @@ pub(super) async fn usage(caller: &Caller, ids: Vec<TableId>) -> Result<Vec<Usag
     let mut totals = vec![Usage::default(); ids.len()];
     // The figures only decorate a description, which should not be held up for them.
     let (request, deadline) = (&PartitionRequest::Usage(ids), caller.now() + GRACE);
-    let shares = try_join_all(caller.layout().partitions().map(|(partition, _)| async move {
-        match caller.insist(partition, request, deadline).await {
-            Ok(Reply::Usage(share)) => Ok(share),
-            other => Err(failure(caller, partition, other)),
-        }
-    }));
+    let shares = caller.rerouting(deadline, async |caller| {
+        try_join_all(caller.layout().partitions().map(|(partition, _)| async move {
+            match caller.insist(partition, request, deadline).await {
+                Ok(Reply::Usage(share)) => Ok(share),
+                other => Err(failure(caller, partition, other)),
+            }
+        }))
+        .await
+    });
     for share in shares.await? {
         for (total, usage) in totals.iter_mut().zip(share) {
             total.items += usage.items;

@@ -22,14 +22,14 @@ pub(super) async fn write(
     actions: Vec<Action>,
 ) -> Result<Transaction, Failure> {
     let actions: Actions = actions.into_iter().map(Arc::new).collect();
-    let ledger = caller.layout().partition_of(ticket.key.hash());
-    let home = sole_partition(caller, &actions).filter(|&partition| partition == ledger);
     let deadline = caller.deadline();
     let mut issued = caller.timestamp(caller.clock_micros(), Timestamp::ZERO);
     // Once a try may have run, only the ledger can promise that nothing was applied.
     let mut may_have_run = false;
     loop {
-        let actions = actions.clone();
+        let (caller, actions) = (&caller.fresh(), actions.clone());
+        let ledger = caller.layout().partition_of(ticket.key.hash());
+        let home = sole_partition(caller, &actions).filter(|&partition| partition == ledger);
         let reply = match home {
             Some(partition) => {
                 let kind = LocalKind::WriteTransaction { ticket, issued };
@@ -58,9 +58,10 @@ pub(super) async fn write(
 
 pub(super) async fn read(caller: &Caller, actions: Vec<Action>) -> Result<Transaction, Failure> {
     let actions: Actions = actions.into_iter().map(Arc::new).collect();
-    let (home, deadline) = (sole_partition(caller, &actions), caller.deadline());
+    let deadline = caller.deadline();
     loop {
-        let actions = actions.clone();
+        let (caller, actions) = (&caller.fresh(), actions.clone());
+        let home = sole_partition(caller, &actions);
         let reply = match home {
             Some(partition) => {
                 let request = PartitionRequest::Local { kind: LocalKind::ReadTransaction, actions };
@@ -77,18 +78,12 @@ pub(super) async fn read(caller: &Caller, actions: Vec<Action>) -> Result<Transa
 }
 
 pub(super) async fn refuse(caller: &Caller, ticket: Ticket) -> Result<Transaction, Failure> {
-    let ledger = caller.layout().partition_of(ticket.key.hash());
-    let request = PartitionRequest::Decide {
-        key: ticket.key,
-        timestamp: caller.timestamp(caller.clock_micros(), Timestamp::ZERO),
-        verdict: Verdict::Cancel { request: ticket.request },
-    };
-    match caller.insist(ledger, &request, caller.deadline()).await {
-        Ok(Reply::Decision(Decision::Won { meaning, .. })) => Ok(ticket.replay(meaning)),
-        Ok(Reply::Decision(Decision::Open { cancelled: true, .. })) => {
-            Ok(Transaction::Cancelled(Vec::new()))
-        }
-        other => Err(failure(caller, ledger, other)),
+    let timestamp = caller.timestamp(caller.clock_micros(), Timestamp::ZERO);
+    let cancel = Verdict::Cancel { request: ticket.request };
+    match caller.decide(ticket.key, timestamp, cancel, caller.deadline()).await? {
+        Decision::Won { meaning, .. } => Ok(ticket.replay(meaning)),
+        Decision::Open { cancelled: true, .. } => Ok(Transaction::Cancelled(Vec::new())),
+        _ => Err(Failure::Unknown),
     }
 }
 
@@ -102,7 +97,7 @@ async fn coordinate(
     request: CoordinatorRequest,
     deadline: Duration,
 ) -> Result<Reply, Refusal> {
-    let coordinator = caller.pick(caller.layout().coordinators()).ok_or(Refusal::Elsewhere)?;
+    let coordinator = caller.pick_coordinator().ok_or(Refusal::Elsewhere)?;
     // Past the deadline, a coordinator may still wait for a vote and then for the ledger.
     caller.call(coordinator, Request::Coordinator(request), deadline, 3 * GRACE).await
 }

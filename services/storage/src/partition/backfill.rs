@@ -85,7 +85,10 @@ impl Partition {
             && let Some((fills, mut backfill)) = self.backfills.running.pop_first()
         {
             let (mut found, mut more) = (Vec::new(), false);
-            records::scan(&turn.log.view(), &backfill.rest, true, |key, record| {
+            // Items that a split took may not have been purged yet.
+            let own =
+                backfill.rest.intersect(&KeyRange::of_hashes(backfill.table, self.hashes.clone()));
+            records::scan(&turn.log.view(), &own, true, |key, record| {
                 (keys, bytes) = (keys + 1, bytes + record.len());
                 found.push((
                     ItemKey::from_bytes(Bytes::copy_from_slice(key)),

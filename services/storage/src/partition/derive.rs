@@ -204,5 +204,10 @@ impl Partition {
 
     pub(crate) fn deliver(&mut self, caller: &Caller, settled: Round) {
         self.outbox.send(caller, settled);
+        self.deliver_handoff(caller, settled);
+    }
+
+    pub(crate) fn reroute(&mut self, turn: &mut Turn<'_>) {
+        self.outbox.reroute(turn);
     }
 }

@@ -5,14 +5,12 @@
 //! other, and deletes only what is still expired when it runs.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::FutureExt;
-use futures::channel::oneshot;
 use futures::future::join_all;
-use sextant_calls::{Caller, GRACE};
+use sextant_calls::{Caller, GRACE, Job};
 use sextant_item::{Item, ItemKey, KeyRange, PackedItem, Table, TableId, Value};
 use sextant_protocol::{
     Action, Actions, Effect, LocalKind, PartitionId, PartitionRequest, Request, Returns,
@@ -21,6 +19,7 @@ use sextant_replication::{Leader, View};
 
 use super::Partition;
 use super::derive::{CHORE_BYTES, Pace};
+use super::share::word;
 use crate::Result;
 use crate::records::{self, Space};
 use crate::turn::Turn;
@@ -41,7 +40,7 @@ pub(super) struct Expiry {
     pass: VecDeque<(TableId, KeyRange)>,
     pass_second: u64,
     /// Resolves when the last step's operations have all been answered.
-    step: Option<oneshot::Receiver<()>>,
+    step: Option<Job<()>>,
     pace: Pace,
 }
 
@@ -66,7 +65,7 @@ impl Schedule {
     }
 }
 
-fn parse(key: &[u8]) -> Result<(u64, &[u8])> {
+pub(super) fn parse(key: &[u8]) -> Result<(u64, &[u8])> {
     let (prefix, item) = key.split_at_checked(PREFIX_BYTES).unwrap_or_default();
     Ok((u64::from_be_bytes(*prefix.last_chunk().ok_or("an expiry has no time")?), item))
 }
@@ -152,14 +151,23 @@ impl Expiry {
     }
 
     /// The next items of the pass, as many as one round of chores may remove.
-    fn take(&mut self, view: &View<'_>, max_keys: usize) -> Result<Vec<ItemKey>> {
+    fn take(
+        &mut self,
+        log: &mut Leader<'_>,
+        own: &RangeInclusive<u32>,
+        max_keys: usize,
+    ) -> Result<Vec<ItemKey>> {
         let (mut items, mut bytes, mut full) = (Vec::new(), 0, false);
+        // A split leaves the entries of the items that it took, to go when they fall due.
+        let (view, mut strays) = (&log.view(), Vec::new());
         while !full && let Some((table, rest)) = self.pass.pop_front() {
             records::scan(view, &rest, true, |key, _| {
-                full = items.len() >= max_keys || bytes >= 8 * CHORE_BYTES;
+                full = items.len() + strays.len() >= max_keys || bytes >= 8 * CHORE_BYTES;
                 if full {
                     let start = Bytes::copy_from_slice(key);
                     self.pass.push_front((table, KeyRange { start, end: rest.end.clone() }));
+                } else if !own.contains(&word(parse(key)?.1, 1)) {
+                    strays.push(Bytes::copy_from_slice(key));
                 } else {
                     let item = parse(key)?.1;
                     bytes += view.get(item)?.map_or(0, |record| record.len());
@@ -168,37 +176,39 @@ impl Expiry {
                 Ok(!full)
             })?;
         }
+        strays.into_iter().for_each(|key| log.delete(key));
         Ok(items)
     }
 }
 
 impl Partition {
     /// Starts removing some of the items that are due. The clock must be corrected.
-    pub(super) fn remove_expired(&mut self, turn: &Turn<'_>) -> Result<()> {
-        let (caller, view, expiry) = (turn.caller, turn.log.view(), &mut self.expiry);
-        if expiry.step.as_mut().is_some_and(|step| step.now_or_never().is_none()) {
+    pub(super) fn remove_expired(&mut self, turn: &mut Turn<'_>) -> Result<()> {
+        let (caller, expiry) = (turn.caller, &mut self.expiry);
+        if expiry.step.as_mut().is_some_and(|step| step.outcome().is_none()) {
             return Ok(());
         }
         expiry.step = None;
         let now_seconds = caller.clock_micros() / 1_000_000;
         if expiry.pass.is_empty() && now_seconds != expiry.pass_second {
-            expiry.begin_pass(&view, now_seconds)?;
+            expiry.begin_pass(&turn.log.view(), now_seconds)?;
         }
         let max_keys = expiry.pace.keys(caller);
-        let deletes = expiry.take(&view, max_keys)?.into_iter().filter_map(|key| {
-            let table_version = self.tables.get(key.table())?.version;
-            let (effect, returns) = (Effect::Delete, Returns::default());
-            Some(Arc::new(Action { key, table_version, effect, condition: None, returns }))
-        });
+        let deletes =
+            expiry.take(&mut turn.log, &self.hashes, max_keys)?.into_iter().filter_map(|key| {
+                let table_version = self.tables.get(key.table())?.version;
+                let (effect, returns) = (Effect::Delete, Returns::default());
+                Some(Arc::new(Action { key, table_version, effect, condition: None, returns }))
+            });
         // An operation waits for all of its items, so one that is in use goes alone.
         let (free, in_use): (Actions, Actions) =
             deletes.partition(|delete| self.lanes.get(&delete.key).is_none());
         let operations: Vec<Actions> =
             free.chunks(OPERATION_ITEMS).chain(in_use.chunks(1)).map(<[_]>::to_vec).collect();
         if !operations.is_empty() {
-            let (report, outcome) = oneshot::channel();
-            expiry.step = Some(outcome);
-            caller.spawn(remove(caller.clone(), self.id, now_seconds, operations, report));
+            let id = self.id;
+            expiry.step =
+                Some(caller.job(async move |it| remove(it, id, now_seconds, operations).await));
         }
         Ok(())
     }
@@ -210,7 +220,6 @@ async fn remove(
     partition: PartitionId,
     now_seconds: u64,
     operations: Vec<Actions>,
-    report: oneshot::Sender<()>,
 ) {
     let deadline = caller.now() + GRACE;
     let calls = operations.into_iter().map(|actions| {
@@ -218,5 +227,4 @@ async fn remove(
         caller.call(caller.me(), Request::Partition(partition, request), deadline, GRACE)
     });
     join_all(calls).await;
-    let _ = report.send(());
 }

@@ -87,14 +87,12 @@ impl Histories {
     }
 
     /// The partition has given some of its hashes away. All past changes stay here.
-    #[allow(dead_code)]
     pub fn split(&mut self, own: PartitionId) {
         self.by_table.values_mut().for_each(|history| history.next_generation(own));
         self.changed.extend(self.by_table.keys());
     }
 
     /// The partition is born with a copy of what `parent` had before it split, less the changes.
-    #[allow(dead_code)]
     pub fn inherit(&mut self, parent: PartitionId) {
         for history in self.by_table.values_mut() {
             history.trimmed = history.next;

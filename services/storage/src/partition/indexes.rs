@@ -47,10 +47,10 @@ pub(super) fn update(
     new: Option<&Image<'_>>,
 ) -> Result<()> {
     let mut change = |key: ItemKey, item: Option<PackedItem>| {
-        let target = turn.caller.layout().partition_of(key.hash());
-        if target == outbox.source() {
+        if outbox.owns(key.hash()) {
             return store(&mut turn.log, items, &key, item);
         }
+        let target = turn.caller.layout().partition_of(key.hash());
         let entry = IndexEntry { table: table.id, table_version: table.version, key, item };
         outbox.post(&mut turn.log, target, entry);
         Ok(())

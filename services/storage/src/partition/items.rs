@@ -83,7 +83,7 @@ impl Items {
         }
     }
 
-    fn count(&mut self, id: TableId, old: Option<&PackedItem>, new: Option<&PackedItem>) {
+    pub fn count(&mut self, id: TableId, old: Option<&PackedItem>, new: Option<&PackedItem>) {
         let (old, new) = (old.map(|old| old.size() as u64), new.map(|new| new.size() as u64));
         if old != new {
             let usage = self.usage.entry(id).or_default();
@@ -95,6 +95,27 @@ impl Items {
 
     pub fn usage(&self, id: TableId) -> Usage {
         self.usage.get(&id).copied().unwrap_or_default()
+    }
+
+    /// The tables and indexes that have, or have had, something here.
+    pub fn spaces(&self) -> impl Iterator<Item = TableId> + '_ {
+        self.usage.keys().copied()
+    }
+
+    pub fn total(&self) -> Usage {
+        let add = |sum: Usage, more: &Usage| Usage {
+            items: sum.items + more.items,
+            bytes: sum.bytes + more.bytes,
+        };
+        self.usage.values().fold(Usage::default(), add)
+    }
+
+    /// A split took this much.
+    pub fn give_away(&mut self, id: TableId, given: Usage) {
+        if let Some(usage) = self.usage.get_mut(&id) {
+            (usage.items, usage.bytes) = (usage.items - given.items, usage.bytes - given.bytes);
+            self.usage_changed.insert(id);
+        }
     }
 
     pub fn forget(&mut self, id: TableId) {

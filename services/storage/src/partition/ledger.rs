@@ -8,6 +8,7 @@
 //! replicated, never runs ahead of real time, and owes nothing to anybody's wall clock.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -16,7 +17,7 @@ use sextant_item::ItemKey;
 use sextant_protocol::{
     CoordinatorRequest, Decision, LedgerKey, Meaning, Request, RequestId, Timestamp, Verdict,
 };
-use sextant_replication::View;
+use sextant_replication::{Leader, View};
 
 use crate::records::{self, Space};
 use crate::turn::Turn;
@@ -183,6 +184,13 @@ impl Ledger {
         }
     }
 
+    /// A split took these hashes. Their records are left to be purged.
+    pub fn give_away(&mut self, log: &mut Leader<'_>, hashes: &RangeInclusive<u32>) {
+        for (key, _) in self.unfinished.extract_if(.., |key, _| hashes.contains(&key.hash())) {
+            log.delete(Space::Unfinished.key(&key.0));
+        }
+    }
+
     pub fn chores(&mut self, turn: &mut Turn<'_>) -> Result<()> {
         self.resume_unfinished(turn);
         let (age_ms, floor) = (self.age_ms(turn.caller), self.state.floor);
@@ -208,7 +216,7 @@ impl Ledger {
             if turn.log.is_unsettled(&stored, &[&stored[..], &[0]].concat()) {
                 continue;
             }
-            let Some(coordinator) = caller.pick(caller.layout().coordinators()) else { return };
+            let Some(coordinator) = caller.pick_coordinator() else { return };
             *due = resume_after(caller);
             metrics::RESUMPTIONS.inc();
             let (key, winner, keys) = (open.key, open.winner, open.keys.clone());

@@ -1,5 +1,6 @@
 //! Marks and holds, and rule 4: applying a write.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,7 +13,7 @@ use sextant_replication::View;
 use super::Partition;
 use super::evaluate::Intent;
 use super::items::{self, Stored};
-use super::lanes::Access;
+use super::lanes::{Access, Lanes};
 use super::operation::Operation;
 use crate::records::{self, Space};
 use crate::turn::Turn;
@@ -54,6 +55,13 @@ fn key(at: Timestamp) -> Bytes {
     Space::Marks.key([at.micros, at.issuer, at.counter].map(u64::to_be_bytes).as_flattened())
 }
 
+/// A stored mark, cut down to its items among `hashes`. None if it has none there.
+pub(super) fn within(mark: &[u8], hashes: &RangeInclusive<u32>) -> Result<Option<Bytes>> {
+    let mut record: MarkRecord = postcard::from_bytes(mark)?;
+    record.items.retain(|item| hashes.contains(&item.key.hash()));
+    Ok((!record.items.is_empty()).then(|| records::encode(&record, 0).into()))
+}
+
 impl Mark {
     fn new(record: MarkRecord, caller: &Caller, arrived: Duration) -> Mark {
         Mark { record, since: caller.now(), inquiry_due: arrived + caller.policy().recovery_after }
@@ -85,6 +93,19 @@ impl Partition {
             self.marks.insert(record.timestamp, Mark::new(record, caller, caller.now()));
         }
         Ok(())
+    }
+
+    /// After a split: forgets every claim, and inherits what is left of the marks.
+    pub(super) fn keep_own_marks(&mut self, turn: &mut Turn<'_>) -> Result<()> {
+        for (timestamp, mark) in std::mem::take(&mut self.marks) {
+            match within(&records::encode(&mark.record, 0), &self.hashes)? {
+                Some(own) => turn.log.put(key(timestamp), own),
+                None => turn.log.delete(key(timestamp)),
+            }
+        }
+        self.holds.clear();
+        self.lanes = Lanes::default();
+        self.inherit_marks(&turn.log.view(), turn.caller)
     }
 
     pub(super) fn mark(

@@ -10,6 +10,7 @@
 
 mod admit;
 mod backfill;
+pub(crate) mod cradle;
 mod derive;
 mod evaluate;
 mod expiry;
@@ -27,15 +28,19 @@ mod readers;
 mod recovery;
 mod run;
 mod shards;
+mod share;
+mod split;
 mod tables;
 mod thomas;
+mod traffic;
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use sextant_calls::{Caller, ReplyTo};
 use sextant_protocol::{
-    LocalKind, NodeId, OnConflict, PartitionId, PartitionRequest, Refusal, Reply, Timestamp,
+    Load, LocalKind, NodeId, OnConflict, PartitionId, PartitionRequest, Refusal, Reply, Timestamp,
 };
 use sextant_replication::{Urgency, View};
 
@@ -50,8 +55,10 @@ use self::marks::{Hold, Mark};
 use self::operation::{Kind, Operation};
 use self::outbox::Outbox;
 use self::readers::{Read, Reader};
+use self::split::Splitting;
 use self::tables::Tables;
 use self::thomas::Thomas;
+use self::traffic::Traffic;
 use crate::Result;
 use crate::turn::Turn;
 
@@ -62,7 +69,12 @@ const MAX_OPEN: usize = 16_384;
 
 pub(crate) struct Partition {
     id: PartitionId,
+    /// Rises from each leadership to the next, even within one of Raft's terms.
     term: u64,
+    /// Items with other hashes may still be stored here, after a split, but are not its own.
+    hashes: RangeInclusive<u32>,
+    splitting: Splitting,
+    traffic: Traffic,
     on_conflict: OnConflict,
     tables: Tables,
     items: Items,
@@ -82,10 +94,19 @@ pub(crate) struct Partition {
 }
 
 impl Partition {
-    pub fn load(view: &View<'_>, caller: &Caller, id: PartitionId, term: u64) -> Result<Partition> {
+    pub fn load(
+        view: &View<'_>,
+        caller: &Caller,
+        id: PartitionId,
+        hashes: RangeInclusive<u32>,
+        term: u64,
+    ) -> Result<Partition> {
         let mut partition = Partition {
             id,
             term,
+            hashes: hashes.clone(),
+            splitting: Splitting::load(view)?,
+            traffic: Traffic::new(caller.now()),
             on_conflict: caller.policy().on_conflict,
             tables: Tables::load(view)?,
             items: Items::load(view)?,
@@ -97,7 +118,7 @@ impl Partition {
             holds_given: 0,
             waiters: BTreeMap::new(),
             readers: Vec::new(),
-            outbox: Outbox::load(view, caller, id, term)?,
+            outbox: Outbox::load(view, caller, id, hashes, term)?,
             backfills: Backfills::load(view, term)?,
             histories: Histories::load(view)?,
             earlier: Earlier::new(),
@@ -105,6 +126,10 @@ impl Partition {
         };
         partition.inherit_marks(view, caller)?;
         Ok(partition)
+    }
+
+    pub fn last_hash(&self) -> u32 {
+        *self.hashes.end()
     }
 
     pub fn serve(
@@ -116,6 +141,7 @@ impl Partition {
         winding_down: bool,
     ) -> Result<()> {
         use PartitionRequest as Asked;
+        self.traffic.note(&request);
         let open = self.waiters.len() + self.marks.len() + self.holds.len() + self.readers.len();
         let (kind, timestamp, actions) = match request {
             // What ends other work is never refused.
@@ -155,7 +181,11 @@ impl Partition {
                 turn.bounce(to, Reply::Usage(usage));
                 return Ok(());
             }
-            Asked::Catalog(_) | Asked::AnyReplica(_) => {
+            Asked::Split(split) => {
+                self.begin_split(turn, split, to);
+                return Ok(());
+            }
+            Asked::Catalog(_) | Asked::AnyReplica(_) | Asked::Fill(_) => {
                 turn.refuse(to, Refusal::Elsewhere);
                 return Ok(());
             }
@@ -184,8 +214,9 @@ impl Partition {
         let operation = Operation { kind, timestamp, steps, to, arrived, deadline };
         if winding_down && operation.is_blind_single() {
             turn.refuse(to, Refusal::Elsewhere);
-        } else if operation.writes()
-            && (turn.log.is_congested() || self.is_backlogged(turn.caller, &operation))
+        } else if self.splitting.holds_back(&operation, arrived)
+            || operation.writes()
+                && (turn.log.is_congested() || self.is_backlogged(turn.caller, &operation))
         {
             turn.refuse(to, Refusal::Overloaded);
         } else {
@@ -196,6 +227,7 @@ impl Partition {
 
     pub fn work(&mut self, turn: &mut Turn<'_>, chores: bool) -> Result<()> {
         if chores {
+            self.traffic.roll(turn.caller.now());
             self.expire(turn)?;
             self.recover(turn.caller);
             self.ledger.chores(turn)?;
@@ -206,7 +238,7 @@ impl Partition {
         self.serve_readers(turn)?;
         self.save_derived(turn);
         self.items.save(&mut turn.log);
-        Ok(())
+        self.go_on_splitting(turn, chores)
     }
 
     /// Nothing that waits for `peer`, or on its behalf, will come to anything.
@@ -237,8 +269,9 @@ impl Partition {
         self.thomas.abandon(caller);
     }
 
-    pub fn backlog(&self) -> (u64, u64) {
-        (self.marks.len() as u64, self.ledger.unfinished() as u64)
+    pub fn backlog(&self) -> (u64, u64, Load) {
+        let load = self.traffic.load(self.items.total());
+        (self.marks.len() as u64, self.ledger.unfinished() as u64, load)
     }
 
     pub fn oldest_mark(&self) -> Option<Duration> {

@@ -7,17 +7,20 @@
 //! - A delivery starts from the target's oldest parcel and skips none.
 //! - The target ignores numbers that it has passed, so repeats and late copies change nothing.
 //!
-//! The outbox is bounded by refusing writers, which lets the leader keep all of it in memory too.
+//! When a target is split, each of its parcels is divided among the halves, which both know the
+//! numbers that it had passed. The outbox is bounded by refusing writers, which lets the leader keep all of it in memory too.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::FutureExt;
-use futures::channel::oneshot;
-use sextant_calls::Caller;
-use sextant_protocol::{IndexEntry, Parcel, ParcelNumber, PartitionId, PartitionRequest, Reply};
+use sextant_calls::{Caller, GRACE, Job};
+use sextant_protocol::{
+    IndexEntry, Parcel, ParcelNumber, PartitionId, PartitionRequest, Refusal, Reply,
+};
 use sextant_replication::{Leader, Round, Urgency, View};
 
 use crate::records::{self, Space};
@@ -32,6 +35,8 @@ const ENTRY_OVERHEAD_BYTES: usize = 128;
 
 pub(super) struct Outbox {
     source: PartitionId,
+    /// Entries with these hashes need no parcel. The layout may not know yet that they changed.
+    hashes: RangeInclusive<u32>,
     last: ParcelNumber,
     /// What this batch has for each target so far, and its size.
     open: BTreeMap<PartitionId, (Vec<IndexEntry>, usize)>,
@@ -44,12 +49,14 @@ pub(super) struct Outbox {
 struct Route {
     parcels: VecDeque<Waiting>,
     /// How many parcels are on their way, and whether they arrived.
-    delivery: Option<(usize, oneshot::Receiver<bool>)>,
+    delivery: Option<(usize, Job<bool>)>,
 }
 
 struct Waiting {
     parcel: Arc<Parcel>,
     bytes: usize,
+    /// The stored parcel's key, shared by the pieces into which splits have cut it.
+    record: Rc<Bytes>,
     /// A quorum holds the parcel when this has settled.
     round: Round,
     /// Known once it is about to leave.
@@ -70,23 +77,44 @@ impl Outbox {
         view: &View<'_>,
         caller: &Caller,
         source: PartitionId,
+        hashes: RangeInclusive<u32>,
         term: u64,
     ) -> Result<Outbox> {
-        let last = ParcelNumber { term, serial: 0 };
-        let mut outbox =
-            Outbox { source, last, open: BTreeMap::new(), routes: BTreeMap::new(), bytes: 0 };
+        let (last, open, routes) =
+            (ParcelNumber { term, serial: 0 }, BTreeMap::new(), BTreeMap::new());
+        let mut outbox = Outbox { source, hashes, last, open, routes, bytes: 0 };
         for parcel in Space::Outbox.all::<Parcel>(view)? {
-            let first = parcel.entries.first().ok_or("the outbox has an empty parcel")?;
-            let target = caller.layout().partition_of(first.key.hash());
-            let bytes = parcel.entries.iter().map(size).sum();
-            outbox.bytes += bytes;
-            outbox.queue(target, parcel, bytes, Round::default());
+            outbox.bytes += parcel.entries.iter().map(size).sum::<usize>();
+            outbox.divide(caller, &parcel, &Rc::new(key(parcel.number)), Round::default());
         }
         Ok(outbox)
     }
 
-    pub fn source(&self) -> PartitionId {
-        self.source
+    fn divide(&mut self, caller: &Caller, parcel: &Parcel, record: &Rc<Bytes>, round: Round) {
+        let mut pieces: BTreeMap<PartitionId, Vec<IndexEntry>> = BTreeMap::new();
+        for entry in &parcel.entries {
+            let target = caller.layout().partition_of(entry.key.hash());
+            pieces.entry(target).or_default().push(entry.clone());
+        }
+        for (target, entries) in pieces {
+            self.queue(target, Parcel { number: parcel.number, entries }, Rc::clone(record), round);
+        }
+    }
+
+    /// The layout has changed. Deliveries under way are forgotten, and so repeated.
+    pub fn reroute(&mut self, turn: &mut Turn<'_>) {
+        self.save(&mut turn.log);
+        for waiting in std::mem::take(&mut self.routes).into_values().flat_map(|it| it.parcels) {
+            self.divide(turn.caller, &waiting.parcel, &waiting.record, waiting.round);
+        }
+    }
+
+    pub fn own(&mut self, hashes: RangeInclusive<u32>) {
+        self.hashes = hashes;
+    }
+
+    pub fn owns(&self, hash: u32) -> bool {
+        self.hashes.contains(&hash)
     }
 
     pub fn bytes(&self) -> usize {
@@ -105,17 +133,18 @@ impl Outbox {
 
     /// Must be called before each batch is proposed. Returns the highest number so far.
     pub fn save(&mut self, log: &mut Leader<'_>) -> ParcelNumber {
-        while let Some((target, (entries, bytes))) = self.open.pop_first() {
+        while let Some((target, (entries, _))) = self.open.pop_first() {
             self.last.serial += 1;
-            let parcel = Parcel { number: self.last, entries };
-            records::write(log, key(parcel.number), &parcel);
-            self.queue(target, parcel, bytes, log.barrier(Urgency::Lazy));
+            let (parcel, record) = (Parcel { number: self.last, entries }, key(self.last));
+            records::write(log, record.clone(), &parcel);
+            self.queue(target, parcel, Rc::new(record), log.barrier(Urgency::Lazy));
         }
         self.last
     }
 
-    fn queue(&mut self, target: PartitionId, parcel: Parcel, bytes: usize, round: Round) {
-        let waiting = Waiting { parcel: Arc::new(parcel), bytes, round, since: None };
+    fn queue(&mut self, target: PartitionId, parcel: Parcel, record: Rc<Bytes>, round: Round) {
+        let bytes = parcel.entries.iter().map(size).sum();
+        let waiting = Waiting { parcel: Arc::new(parcel), bytes, record, round, since: None };
         self.routes.entry(target).or_default().parcels.push_back(waiting);
     }
 
@@ -145,14 +174,16 @@ impl Outbox {
             if parcels.is_empty() {
                 continue;
             }
-            let (report, outcome) = oneshot::channel();
-            route.delivery = Some((parcels.len(), outcome));
+            let count = parcels.len();
             let request = PartitionRequest::Deliver { source: self.source, parcels };
-            let task = caller.clone();
-            caller.spawn(async move {
-                let reply = task.insist(target, &request, task.deadline()).await;
-                let _ = report.send(reply == Ok(Reply::Done));
+            let delivery = caller.job(async move |caller| {
+                let reply = caller.insist(target, &request, caller.deadline()).await;
+                if reply == Err(Refusal::Moved) {
+                    caller.news(GRACE).await;
+                }
+                reply == Ok(Reply::Done)
             });
+            route.delivery = Some((count, delivery));
         }
     }
 
@@ -160,10 +191,12 @@ impl Outbox {
     pub fn collect(&mut self, turn: &mut Turn<'_>) {
         self.routes.retain(|_, route| {
             let Some((count, outcome)) = &mut route.delivery else { return true };
-            let Some(arrived) = outcome.now_or_never() else { return true };
-            let count = if arrived == Ok(true) { *count } else { 0 };
-            for Waiting { parcel, bytes, since, .. } in route.parcels.drain(..count) {
-                turn.log.delete(key(parcel.number));
+            let Some(arrived) = outcome.outcome() else { return true };
+            let count = if arrived { *count } else { 0 };
+            for Waiting { record, bytes, since, .. } in route.parcels.drain(..count) {
+                if let Some(record) = Rc::into_inner(record) {
+                    turn.log.delete(record);
+                }
                 self.bytes -= bytes;
                 let lag = since.map_or(Duration::ZERO, |since| turn.caller.now() - since);
                 metrics::INDEX_LAG.observe(lag.as_secs_f64());

@@ -44,10 +44,7 @@ async fn settle(
     {
         return;
     }
-    let ledger = caller.layout().partition_of(key.hash());
-    let abort = PartitionRequest::Decide { key, timestamp: attempt, verdict: Verdict::Abort };
-    let Ok(Reply::Decision(decision)) =
-        caller.insist(ledger, &abort, caller.now() + patience).await
+    let Ok(decision) = caller.decide(key, attempt, Verdict::Abort, caller.now() + patience).await
     else {
         return;
     };

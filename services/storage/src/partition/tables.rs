@@ -39,6 +39,12 @@ impl Tables {
         self.by_id.get(&id)
     }
 
+    /// Whether `id` names a table or an index that the partition enforces.
+    pub fn has_space(&self, id: TableId) -> bool {
+        let mut indexes = self.by_id.values().flat_map(|table| &table.indexes);
+        self.by_id.contains_key(&id) || indexes.any(|index| index.id == id)
+    }
+
     /// The table, unless it has changed since a router read it at `version`.
     pub fn current(&self, id: TableId, version: u64) -> std::result::Result<&Table, Failure> {
         self.get(id).filter(|table| table.version <= version).ok_or(Failure::StaleTable(id))

@@ -151,7 +151,8 @@ impl Node {
         self.calls += 1;
         let (id, budget) = (CallId(self.calls), Duration::from_secs(5));
         let request = Request::Partition(partition, request);
-        self.receive(CLIENT, Message::Request { id, budget, request });
+        let last_hash = self.layout.hashes(partition).map(|hashes| *hashes.end());
+        self.receive(CLIENT, Message::Request { id, budget, last_hash, request });
         id
     }
 

@@ -5,13 +5,14 @@
 //! partitions, which keep their own copies, never need the catalog to serve a request, and a leader
 //! that takes over finds from the statuses what is left to do.
 
+mod plan;
+mod shape;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures::FutureExt;
-use futures::channel::oneshot;
 use futures::future::join_all;
-use sextant_calls::{Caller, ReplyTo};
+use sextant_calls::{Caller, Job, ReplyTo};
 use sextant_item::{Table, TableId, TableStatus};
 use sextant_protocol::{
     CatalogReply, CatalogRequest, MAX_TABLES, PartitionId, PartitionRequest, Refusal, Reply,
@@ -19,6 +20,8 @@ use sextant_protocol::{
 };
 use sextant_replication::View;
 
+use self::shape::Shape;
+pub(crate) use self::shape::newer_layout;
 use crate::Result;
 use crate::records::{self, Space};
 use crate::turn::Turn;
@@ -28,6 +31,7 @@ const MAX_WAITING: usize = 64;
 const MAX_LISTED: u32 = 1_000;
 
 pub(crate) struct Catalog {
+    shape: Shape,
     tables: usize,
     changes: BTreeMap<String, Change>,
 }
@@ -36,7 +40,7 @@ pub(crate) struct Catalog {
 #[derive(Default)]
 struct Change {
     /// The version on its way out, and how that went.
-    push: Option<(u64, oneshot::Receiver<Pushed>)>,
+    push: Option<(u64, Job<Pushed>)>,
     /// The last push did not end the change, so the next waits for a round of chores.
     resting: bool,
     waiting: Vec<Waiting>,
@@ -69,13 +73,15 @@ fn found(table: Table) -> CatalogReply {
 /// A replica that may be behind vouches only for tables in use, which partitions check anyway.
 pub(crate) fn stale_get(view: &View<'_>, request: CatalogRequest) -> Result<Option<Reply>> {
     let CatalogRequest::Get { name } = request else { return Ok(None) };
-    let in_use = |table: &Table| matches!(table.status, TableStatus::Active | TableStatus::Updating);
+    let in_use =
+        |table: &Table| matches!(table.status, TableStatus::Active | TableStatus::Updating);
     Ok(get(view, &name)?.filter(in_use).map(|table| Reply::Catalog(found(table))))
 }
 
 impl Catalog {
-    pub fn load(view: &View<'_>) -> Result<Catalog> {
-        let mut catalog = Catalog { tables: 0, changes: BTreeMap::new() };
+    pub fn load(view: &View<'_>, caller: &Caller) -> Result<Catalog> {
+        let mut catalog =
+            Catalog { shape: Shape::load(view, caller)?, tables: 0, changes: BTreeMap::new() };
         Space::Catalog.visit(view, &[], |_, table: Table| {
             catalog.tables += 1;
             if table.status != TableStatus::Active || table.indexes.iter().any(|i| i.backfilling) {
@@ -96,8 +102,14 @@ impl Catalog {
     ) -> Result<()> {
         let view = turn.log.view();
         let change = match request {
-            CatalogRequest::Get { name } => Err(get(&view, &name)?.map_or(CatalogReply::NotFound, found)),
+            CatalogRequest::Get { name } => {
+                Err(get(&view, &name)?.map_or(CatalogReply::NotFound, found))
+            }
             CatalogRequest::List { after, limit } => Err(list(&view, after, limit)?),
+            CatalogRequest::Reshape(wish) => {
+                self.shape.reshape(turn, wish, to);
+                return Ok(());
+            }
             _ if winding_down => {
                 turn.refuse(to, Refusal::Elsewhere);
                 return Ok(());
@@ -141,6 +153,7 @@ impl Catalog {
     }
 
     pub fn work(&mut self, turn: &mut Turn<'_>, chores: bool) -> Result<()> {
+        self.shape.work(turn, chores);
         for (name, mut change) in std::mem::take(&mut self.changes) {
             if chores {
                 change.resting = false;
@@ -161,9 +174,9 @@ impl Catalog {
         let ended = match &mut change.push {
             None if change.resting => return Ok(false),
             None => None,
-            Some((version, outcome)) => match outcome.now_or_never() {
+            Some((version, outcome)) => match outcome.outcome() {
                 None => return Ok(false),
-                Some(outcome) => Some((*version, outcome.unwrap_or(Pushed::Failed))),
+                Some(outcome) => Some((*version, outcome)),
             },
         };
         let mut table = get(&turn.log.view(), name)?.ok_or("a changing table left the catalog")?;
@@ -255,13 +268,8 @@ fn next_id(turn: &mut Turn<'_>) -> Result<TableId> {
 }
 
 /// Installs `table` in every partition, once the catalog itself is sure to keep it.
-fn push(caller: &Caller, table: Table) -> oneshot::Receiver<Pushed> {
-    let (report, outcome) = oneshot::channel();
-    let task = caller.clone();
-    caller.spawn(async move {
-        let _ = report.send(install(&task, table).await);
-    });
-    outcome
+fn push(caller: &Caller, table: Table) -> Job<Pushed> {
+    caller.job(async move |caller| install(&caller, table).await)
 }
 
 async fn install(caller: &Caller, table: Table) -> Pushed {
