@@ -49,6 +49,10 @@ impl Invalid {
              levels beyond supported limit",
         )
     }
+
+    pub fn too_large() -> Invalid {
+        Invalid::new("Item size has exceeded the maximum allowed size")
+    }
 }
 
 /// The start of a user's text, so that an error which quotes it stays small.

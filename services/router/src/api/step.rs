@@ -45,7 +45,7 @@ impl<'a> Step<'a> {
 
     pub fn put(table: TableRef<'a>, item: Item) -> ApiResult<Step<'a>> {
         if item.size() > MAX_ITEM_BYTES {
-            return Err(ApiError::validation("Item size has exceeded the maximum allowed size"));
+            return Err(Invalid::too_large().into());
         }
         let effect = Effect::Put(item.pack());
         Ok(Step::keyed(table, item, effect))

@@ -6,13 +6,16 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::marker::PhantomData;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use crate::{Invalid, Item, MAX_DEPTH, MAX_NAME_BYTES, Number, Value, ValueType, excerpt};
+use crate::{
+    Invalid, Item, MAX_DEPTH, MAX_ITEM_BYTES, MAX_NAME_BYTES, Number, Value, ValueType, excerpt,
+};
 
 /// One AttributeValue.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +48,7 @@ macro_rules! expecting {
 }
 
 /// Reads a value that may have so many levels.
+#[derive(Clone)]
 struct ValueIn(usize);
 
 impl<'de> DeserializeSeed<'de> for ValueIn {
@@ -131,21 +135,15 @@ impl<'de> Visitor<'de> for Content {
             ValueType::Null => bool::deserialize(json)?.then_some(Value::Null).ok_or_else(|| {
                 Invalid::parameter("Null attribute value types must have the value of true")
             }),
-            ValueType::L => json.deserialize_seq(ListIn(self.levels))?,
+            ValueType::L => elements(json, ValueIn(self.levels), Ok)?.map(Value::L),
             ValueType::M => json.deserialize_map(MapIn(self.levels))?.map(Value::M),
-            ValueType::Ss => Value::string_set(Vec::deserialize(json)?),
+            ValueType::Ss => elements(json, PhantomData::<String>, |text| Ok(Ok(text)))?
+                .and_then(Value::string_set),
             ValueType::Ns => {
-                let texts = Vec::<String>::deserialize(json)?;
-                texts
-                    .iter()
-                    .map(|text| text.parse())
-                    .collect::<Result<_, _>>()
-                    .and_then(Value::number_set)
+                elements(json, Text(str::parse::<Number>), Ok)?.and_then(Value::number_set)
             }
             ValueType::Bs => {
-                let texts = Vec::<String>::deserialize(json)?;
-                let members = texts.iter().map(|text| decode(text)).collect::<Result<_, _>>();
-                Value::binary_set(members.map_err(de::Error::custom)?)
+                elements(json, Text(decode), |bytes| bytes.map(Ok))?.and_then(Value::binary_set)
             }
         }))
     }
@@ -172,7 +170,9 @@ impl Value {
         set(members, "An string set  may not be empty", duplicates).map(Value::Ss)
     }
 
-    pub fn number_set(members: Vec<Number>) -> Result<Value, Invalid> {
+    pub fn number_set(mut members: Vec<Number>) -> Result<Value, Invalid> {
+        // Numbers are slow to compare, and this makes the later sorts a single pass.
+        members.sort_unstable();
         let duplicates = |_: &[Number]| Invalid::parameter("Input collection contains duplicates.");
         set(members, "An number set  may not be empty", duplicates).map(Value::Ns)
     }
@@ -198,8 +198,10 @@ fn set<T: Ord>(
     if members.is_empty() {
         return Err(Invalid::parameter(empty));
     }
-    let mut seen = BTreeSet::new();
-    if !members.iter().all(|member| seen.insert(member)) {
+    // The complaint lists the members as they were given, so those stay in their order.
+    let mut sorted: Vec<&T> = members.iter().collect();
+    sorted.sort_unstable();
+    if sorted.windows(2).any(|pair| pair[0] == pair[1]) {
         return Err(duplicates(&members));
     }
     Ok(members.into_iter().collect())
@@ -215,19 +217,35 @@ fn gather<T>(all: &mut Result<Vec<T>, Invalid>, next: Result<T, Invalid>) {
     }
 }
 
-struct ListIn(usize);
+/// Reads a list or a set. `judge` may find an element to be of the wrong shape, or else not allowed.
+fn elements<'de, D: Deserializer<'de>, S: DeserializeSeed<'de> + Clone, T>(
+    json: D,
+    seed: S,
+    judge: impl Fn(S::Value) -> Result<Result<T, Invalid>, String>,
+) -> Result<Result<Vec<T>, Invalid>, D::Error> {
+    json.deserialize_seq(Elements(seed, judge))
+}
 
-impl<'de> Visitor<'de> for ListIn {
-    type Value = Checked;
+struct Elements<S, F>(S, F);
 
-    expecting!("a list of AttributeValues");
+impl<'de, S, F, T> Visitor<'de> for Elements<S, F>
+where
+    S: DeserializeSeed<'de> + Clone,
+    F: Fn(S::Value) -> Result<Result<T, Invalid>, String>,
+{
+    type Value = Result<Vec<T>, Invalid>;
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<Checked, A::Error> {
-        let mut list = Ok(Vec::new());
-        while let Some(value) = elements.next_element_seed(ValueIn(self.0))? {
-            gather(&mut list, value);
+    expecting!("a list");
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<Self::Value, A::Error> {
+        let mut all = Ok(Vec::new());
+        // No item has room for more elements than bytes, so the rest is not worth building.
+        for _ in 0..=MAX_ITEM_BYTES {
+            let Some(element) = elements.next_element_seed(self.0.clone())? else { return Ok(all) };
+            gather(&mut all, self.1(element).map_err(de::Error::custom)?);
         }
-        Ok(list.map(Value::L))
+        IgnoredAny.visit_seq(elements)?;
+        Ok(all.and(Err(Invalid::too_large())))
     }
 }
 
@@ -262,6 +280,7 @@ impl Item {
 }
 
 /// Reads a string without copying it.
+#[derive(Clone)]
 struct Text<T>(fn(&str) -> T);
 
 impl<'de, T> DeserializeSeed<'de> for Text<T> {

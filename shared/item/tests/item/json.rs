@@ -61,3 +61,10 @@ fn nesting_stops_at_32_levels_however_deep_the_text_goes() {
         assert_eq!(read(&nested(maps)).unwrap(), Err(Invalid::too_deep()));
     }
 }
+
+#[test]
+fn a_collection_too_long_for_any_item_is_refused_without_being_built() {
+    let members = r#""1","#.repeat(sextant_item::MAX_ITEM_BYTES + 1);
+    let refusal = read(&format!(r#"{{"NS":[{members}"never parsed"]}}"#)).unwrap();
+    assert_eq!(refusal, Err(Invalid::too_large()));
+}

@@ -89,7 +89,7 @@ async fn absurd_numbers_are_refused() {
             ["", "NaN", "Infinity", "0x10", "1E", "1E126", "1E-131", "1E9223372036854775807"];
         let numbers = short.into_iter().chain(long.iter().map(String::as_str));
         let puts = numbers.map(|number| put(table, &json!({"N": number}).to_string()));
-        let limits = ["-1", "1e999", "99999999999999999999999"].map(|limit| {
+        let limits = ["-1", "1e999", "-99999999999999999999999"].map(|limit| {
             let body = format!(r#"{{"TableName":"{table}","Limit":{limit}}}"#);
             Connection::request("Scan", body.as_bytes())
         });

@@ -196,8 +196,8 @@ impl Server {
             let of_children = std::fs::read_dir(self.data().join("logs")).into_iter().flatten();
             for path in of_children.flatten().map(|log| log.path()).chain([self.sandbox.log()]) {
                 let log = std::fs::read_to_string(&path).unwrap_or_default();
-                let lines: Vec<_> = log.lines().collect();
-                let tail = lines[lines.len().saturating_sub(20)..].join("\n");
+                let lines: Vec<_> = log.lines().filter(|line| !line.contains("link up")).collect();
+                let tail = lines[lines.len().saturating_sub(12)..].join("\n");
                 println!("{} ends with:\n{tail}", path.display());
             }
         }
