@@ -5,7 +5,7 @@
 
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
-use sextant_item::{Index, Invalid, KeyRange, RangeTest, Table, Value};
+use sextant_item::{Index, Invalid, KeyAttribute, KeyRange, KeySchema, RangeTest, Table, Value};
 
 use crate::{Comparator, Condition, Constants, Operand, Path, Placeholders, Step, Test};
 
@@ -148,6 +148,9 @@ impl KeyCondition {
         if self.tests.is_empty() || self.tests.len() > schema.attributes().count().max(2) {
             return Err(too_many());
         }
+        if schema.hash.len() > 1 || schema.range.len() > 1 {
+            self.check_composite(schema)?;
+        }
         let (mut fixed, mut last, mut found) = (Vec::new(), None, 0);
         for (role, attribute) in schema.roles().take(self.tests.len().max(schema.hash.len())) {
             let name = &attribute.name;
@@ -171,6 +174,28 @@ impl KeyCondition {
             return Err(unsupported());
         }
         Ok(table.range_of(index, &fixed, last.unwrap_or(RangeTest::ANY)))
+    }
+
+    /// A key with several attributes in one role has complaints of its own.
+    fn check_composite(&self, schema: &KeySchema) -> Result<(), Invalid> {
+        let is_open = |attribute: &&KeyAttribute| {
+            !matches!(self.test_of(&attribute.name), Some(KeyTest::Compare(Comparator::Equal, _)))
+        };
+        if let Some(KeyAttribute { name, .. }) = schema.hash.iter().find(is_open) {
+            return Err(Invalid(format!(
+                "Query key condition not supported: the HASH key attribute {name} must have an \
+                 equality condition"
+            )));
+        }
+        let mut rest = schema.range.iter().skip_while(|attribute| !is_open(attribute));
+        match (rest.next(), rest.find(|later| self.test_of(&later.name).is_some())) {
+            (Some(open), Some(later)) => Err(Invalid(format!(
+                "Query key condition not supported: the RANGE key attribute {} must have an \
+                 equality condition, because {} has a condition",
+                open.name, later.name
+            ))),
+            _ => Ok(()),
+        }
     }
 }
 
