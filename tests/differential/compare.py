@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from decimal import Decimal
 
 from generate import Json
 
@@ -33,7 +32,7 @@ def canonical(node: Json, name: str = "") -> Json:
     if isinstance(node, list):
         members = [canonical(member) for member in node]
         return sorted(members, key=text) if name in UNORDERED else members
-    return Decimal(node).to_eng_string() if isinstance(node, float) else node
+    return node
 
 
 def promised(operation: str, request: Json, reply: Json) -> Json:
@@ -41,6 +40,9 @@ def promised(operation: str, request: Json, reply: Json) -> Json:
     reply = canonical(reply)
     if "__type" in reply:
         message = reply.pop("message", None) or reply.pop("Message", "")
+        # Broken constraints are listed in no particular order.
+        opening, detected, constraints = message.partition(" errors detected: ")
+        message = opening + detected + "; ".join(sorted(constraints.split("; ")))
         return reply | {"__type": reply["__type"].split("#")[-1], "error": message}
     if operation == "Scan" or (operation == "Query" and "IndexName" in request):
         if "ExclusiveStartKey" in request or request.get("TotalSegments", 1) > 1:
@@ -48,10 +50,11 @@ def promised(operation: str, request: Json, reply: Json) -> Json:
         if "LastEvaluatedKey" in reply or reply["ScannedCount"] == request.get("Limit"):
             return {"ScannedCount": reply["ScannedCount"], "LastEvaluatedKey": "LastEvaluatedKey" in reply}
         reply.get("Items", []).sort(key=text)
-    for member in ("Responses", "ItemCollectionMetrics"):
-        if operation.startswith("Batch") or (operation, member) == ("TransactWriteItems", "ItemCollectionMetrics"):
-            for items in reply.get(member, {}).values():
-                items.sort(key=text)
+    if operation == "ExecuteStatement":
+        reply.get("Items", []).sort(key=text)
+    if operation in ("BatchGetItem", "BatchWriteItem", "TransactWriteItems"):
+        for items in (reply.get("Responses") or reply.get("ItemCollectionMetrics") or {}).values():
+            items.sort(key=text)
     return reply
 
 
@@ -60,6 +63,12 @@ def summary(reply: Json) -> str:
         return "success"
     reasons = [reason["Message"] for reason in reply.get("CancellationReasons", []) if "Message" in reason]
     return " | ".join([f"{reply['__type']}: {reply['error']}", *reasons])
+
+
+def as_reply(entry: Json) -> Json:
+    """An entry of a batch of statements, as if it had been sent alone."""
+    error = entry.get("Error")
+    return {"__type": error["Code"].replace("Error", "Exception"), "error": error.get("Message")} if error else entry
 
 
 def differences(ours: Json, theirs: Json, where: str = "") -> Iterator[tuple[str, str, str]]:
@@ -74,6 +83,9 @@ def differences(ours: Json, theirs: Json, where: str = "") -> Iterator[tuple[str
         if key.endswith("SecondaryIndexes") and mine and other and len(mine) == len(other):
             for pair in zip(mine, other):
                 yield from differences(*pair, f"{where}{key}.")
+        elif key == "Responses" and "Error" in text([mine, other]) and len(mine) == len(other):
+            for pair in zip(mine, other):
+                yield from differences(*map(as_reply, pair))
         elif key in ("Table", "TableDescription") and mine and other:
             yield from differences(mine, other, "Table.")
         else:

@@ -197,6 +197,7 @@ class Requests(Values):
             "PutItem": 16, "UpdateItem": 20, "DeleteItem": 3, "GetItem": 8, "Query": 14, "Scan": 7,
             "BatchGetItem": 4, "BatchWriteItem": 4, "TransactWriteItems": 12, "TransactGetItems": 4,
             "CreateTable": 2, "DescribeTable": 0.3, "ListTables": 0.3, "DescribeTimeToLive": 0.1,
+            "ExecuteStatement": 6, "BatchExecuteStatement": 1, "ExecuteTransaction": 1,
         }  # fmt: skip
         (operation,) = self.random.choices(list(weights), list(weights.values()))
         table = self.random.choice(list(KEYS))
@@ -206,6 +207,8 @@ class Requests(Values):
             return operation, self.options(Limit=[1, 2, 100], ExclusiveStartTableName=["indexed", "plain"])
         if operation.startswith("Describe"):
             return operation, {"TableName": table}
+        if "Execute" in operation:
+            return operation, self.statements(operation)
         if operation in ("Query", "Scan"):
             request = self.search(operation, table)
         elif operation.startswith(("Batch", "Transact")):
@@ -277,6 +280,30 @@ class Requests(Values):
         else:
             request |= self.options(Select=["COUNT", "ALL_ATTRIBUTES"])
         return expressions.finish(request)
+
+    def statement(self, table: str, reads: bool) -> Json:
+        key, name = self.key(table), self.random.choice(list(USUAL))
+        where, parameters = " AND ".join(f"{attribute} = ?" for attribute in key), list(key.values())
+        if self.chance(0.3):
+            tests = {"= ?": [self.value_for(name)], "<> ?": [self.value_for(name)], "IS MISSING": [], "IS NOT MISSING": []}
+            test = self.random.choice(list(tests))
+            where, parameters = f"{where} AND {name} {test}", parameters + tests[test]
+        item = self.item(key)
+        forms = {f'SELECT {columns} FROM "{table}" WHERE {where}': parameters for columns in ("*", "s, n")} if reads else {
+            f'INSERT INTO "{table}" VALUE {{{", ".join(f"{attribute!r}: ?" for attribute in item)}}}': list(item.values()),
+            f'UPDATE "{table}" SET {name} = ? WHERE {where}': [self.value_for(name), *parameters],
+            f'UPDATE "{table}" SET n = n + 1 REMOVE t WHERE {where}': parameters,
+            f'DELETE FROM "{table}" WHERE {where}': parameters,
+        }  # fmt: skip
+        text = self.random.choice(list(forms))
+        return {"Statement": text, "Parameters": forms[text]}
+
+    def statements(self, operation: str) -> Json:
+        reads = self.chance(0.4)
+        each = [self.statement(table, reads) for table in self.some(KEYS, 3)]
+        if operation == "ExecuteStatement":
+            return each[0]
+        return {"TransactStatements" if operation == "ExecuteTransaction" else "Statements": each}
 
     def several(self, operation: str) -> Json:
         tables = self.random.choices(list(KEYS), k=self.random.randint(1, 4))

@@ -21,6 +21,7 @@ from known import explain
 from spoil import places, spoil
 
 WRITES = ("PutItem", "UpdateItem", "DeleteItem", "BatchWriteItem", "TransactWriteItems")
+WRITES += ("ExecuteStatement", "BatchExecuteStatement", "ExecuteTransaction")
 HEADERS = {
     "Content-Type": "application/x-amz-json-1.0",
     "X-Amz-Date": "20260101T000000Z",
@@ -45,6 +46,13 @@ class Servers:
             sys.exit(f"{operation} {text(request)} failed: {replies}")
         return replies
 
+    def unequal_items(self) -> Iterator[tuple[str, Json]]:
+        for table in KEYS:
+            replies = self.must("Scan", {"TableName": table, "ConsistentRead": True})
+            ours, theirs = ({text(canonical(item)) for item in reply["Items"]} for reply in replies)
+            for item in map(json.loads, sorted(ours ^ theirs)):
+                yield table, {name: item[name] for name in KEYS[table]}
+
     def reconcile(self, table: str, key: Json) -> tuple[str, str] | None:
         """Says how the servers' items differ, and deletes the item if they do."""
         replies = self.call("GetItem", {"TableName": table, "Key": key, "ConsistentRead": True})
@@ -56,7 +64,7 @@ class Servers:
 
 
 def named_items(request: Json) -> Iterator[tuple[str, Json]]:
-    batches = request.get("RequestItems", {})
+    batches = request.get("RequestItems")
     for batch, part in batches.items() if batches else [(None, request)]:
         for node, member in places(part):
             table = batch or (node.get("TableName") if member in ("Item", "Key") else None)
@@ -71,9 +79,10 @@ def exchange(servers: Servers, operation: str, request: Json) -> tuple[str, list
     if operation == "CreateTable" and "success" in outcomes:
         servers.call("DeleteTable", {"TableName": request["TableName"]})
     if operation in WRITES and "success" in outcomes:
-        stored = [servers.reconcile(table, key) for table, key in named_items(request)]
-        if outcomes[0] == outcomes[1]:
-            found += [("stored item", *items) for items in stored if items]
+        items = servers.unequal_items() if "Execute" in operation else named_items(request)
+        stored = [servers.reconcile(table, key) for table, key in items]
+        if not found:
+            found = [("stored item", *items) for items in stored if items]
     return outcomes[0].split(":")[0], found
 
 

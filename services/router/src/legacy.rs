@@ -82,9 +82,16 @@ pub fn expected(
             (None, _, None, Some(true)) => fault("Value must be provided when Exists is true"),
             (None, _, Some(_), Some(false)) => fault("Value cannot be used when Exists is false"),
             (None, _, None, Some(false)) => Ok(("NULL", Vec::new())),
-            (Some(operator), None, None, _) if !operator.ends_with("NULL") => fault(&format!(
-                "Value or AttributeValueList must be used with ComparisonOperator: {operator}"
-            )),
+            (Some(operator), list, None, _)
+                if list
+                    .as_ref()
+                    .is_none_or(|list| list.is_empty() && matches!(operator, "IN" | "BETWEEN"))
+                    && !operator.ends_with("NULL") =>
+            {
+                fault(&format!(
+                    "Value or AttributeValueList must be used with ComparisonOperator: {operator}"
+                ))
+            }
             (operator, list, value, _) => {
                 Ok((operator.unwrap_or("EQ"), list.unwrap_or_else(|| Vec::from_iter(value))))
             }

@@ -44,7 +44,7 @@ impl KeyTest {
             Operand::Path(Path { attribute, rest }) if rest.is_empty() => attribute,
             Operand::Path(_) => {
                 return Err(Invalid::new(
-                    "KeyConditionExpressions cannot have conditions on nested attributes",
+                    "Invalid KeyConditionExpression: KeyConditionExpressions cannot have conditions on nested attributes",
                 ));
             }
             Operand::Size(_) => return Err(nested()),
@@ -125,7 +125,7 @@ impl KeyCondition {
             let (name, test) = KeyTest::of(test, &condition.constants)?;
             if key.test_of(name).is_some() {
                 return Err(Invalid::new(
-                    "KeyConditionExpressions must only contain one condition per key",
+                    "Invalid KeyConditionExpression: KeyConditionExpressions must only contain one condition per key",
                 ));
             }
             key.tests.push((name.to_owned(), test));

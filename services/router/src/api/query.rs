@@ -157,12 +157,14 @@ impl SearchInput<'_> {
             }
         };
         // Legacy key conditions may stand beside the expressions that are not about keys.
+        let other_legacy =
+            self.attributes_to_get.is_some() || legacy_filter.is_some() || joiner.is_some();
         refuse_mixture(
             &[
                 ("AttributesToGet", self.attributes_to_get.is_some()),
                 (filter_name, legacy_filter.is_some()),
                 ("ConditionalOperator", joiner.is_some()),
-                ("KeyConditions", legacy_keys.is_some() && keys.is_some()),
+                ("KeyConditions", legacy_keys.is_some() && (keys.is_some() || other_legacy)),
             ],
             &[
                 ("ProjectionExpression", selection.is_some()),

@@ -38,6 +38,17 @@ pub(super) fn check_type(attribute: &KeyAttribute, value: &Value) -> Result<(), 
     )))
 }
 
+/// For a value that a clause compares a key attribute with.
+fn check_operand(attribute: &KeyAttribute, value: &Value) -> Result<(), Invalid> {
+    let (name, kind) = (&attribute.name, value.kind());
+    if kind.is_ordered() {
+        return check_type(attribute, value);
+    }
+    Err(Invalid(format!(
+        "Key value must be of type S, N, or B. Key name: {name}, Key type: {kind}"
+    )))
+}
+
 fn too_many() -> Invalid {
     Invalid::new("Too many decomposed read operations for a given query.")
 }
@@ -50,7 +61,7 @@ pub(super) fn one_key(
     let (mut key, mut asks_more, mut required) = (Item::new(), false, vec![&clause.logic]);
     while let Some(logic) = required.pop() {
         match logic {
-            Logic::All(parts) => required.extend(parts),
+            Logic::All(parts) => required.extend(parts.iter().rev()),
             Logic::Test(test)
                 if let Some((attribute, KeyTest::Compare(Comparator::Equal, value))) =
                     key_test(test, &clause.constants, schema)? =>
@@ -74,7 +85,7 @@ fn key_test<'s>(
         return Ok(None);
     };
     let Ok((_, test)) = KeyTest::of(test, constants) else { return Ok(None) };
-    test.values().try_for_each(|value| check_type(attribute, value))?;
+    test.values().try_for_each(|value| check_operand(attribute, value))?;
     let fits = test.values().try_for_each(|value| role.check(&attribute.name, value));
     match test {
         KeyTest::Compare(Comparator::Equal, _) => fits.map(|()| Some((attribute, test))),

@@ -119,7 +119,9 @@ impl Statement {
         operation: &str,
     ) -> ApiResult<(Step<'static>, Answer)> {
         let (named, key) = (self.named(), self.key(table)?);
-        let key = key.ok_or_else(|| match self.verb {
+        // Only a SELECT by itself can have a filter.
+        let filters = operation == "ExecuteStatement" || !self.is_select();
+        let key = key.filter(|&(_, asks_more)| filters || !asks_more).ok_or_else(|| match self.verb {
             Verb::Select(_) => Invalid(format!("Select statements within {operation} must specify the primary key in the where clause.")),
             Verb::Exists => lone_exists(),
             _ => Invalid::new("Where clause does not contain a mandatory equality on all key attributes"),

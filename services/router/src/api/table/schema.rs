@@ -212,7 +212,9 @@ impl KeyDraft {
             }
         }
         let hashes = self.elements.iter().take_while(|(_, role)| *role == KeyRole::Hash).count();
-        Err(ApiError::validation(if first_repeat(names()).is_some() {
+        Err(ApiError::validation(if first_repeat(names()).is_some() && self.len() > 2 {
+            "The KeySchema contains multiple key attributes with the same name"
+        } else if first_repeat(names()).is_some() {
             "Both the Hash Key and the Range Key element in the KeySchema have the same name"
         } else if hashes == 0 {
             "Invalid KeySchema: The first KeySchemaElement is not a HASH key type"
