@@ -25,9 +25,14 @@ use crate::completion::Completions;
 /// More transactions than this at once are refused.
 const MAX_TRANSACTIONS: usize = 8192;
 
+/// A request that waited in a socket through a stall may be a retry of a token that the ledger has
+/// since forgotten. For this long after one, which lets those links go down, writes are sent back.
+const WARY_TIME: Duration = Duration::from_secs(2);
+
 pub struct Coordinator {
     endpoint: Endpoint,
     context: Rc<Context>,
+    wary_until: Duration,
 }
 
 /// What the tasks of all transactions share.
@@ -60,7 +65,15 @@ impl Coordinator {
             completions: Completions::default(),
             tasks: Cell::new(0),
         });
-        Coordinator { endpoint, context }
+        Coordinator { endpoint, context, wary_until: Duration::ZERO }
+    }
+
+    /// Must be called before the endpoint is told the time. Beacons keep a process from idling.
+    fn notice_stall(&mut self, now: Now) {
+        let caller = &self.context.caller;
+        if now.elapsed > caller.deadline() + caller.policy().ping_interval {
+            self.wary_until = now.elapsed + WARY_TIME;
+        }
     }
 
     fn serve(&self, request: CoordinatorRequest, to: ReplyTo, deadline: Duration) {
@@ -71,6 +84,9 @@ impl Coordinator {
             }
             _ if self.endpoint.is_draining() => caller.reply(to, Err(Refusal::Elsewhere)),
             _ if tasks.get() >= MAX_TRANSACTIONS => caller.reply(to, Err(Refusal::Overloaded)),
+            CoordinatorRequest::Write { .. } if caller.now() < self.wary_until => {
+                caller.reply(to, Err(Refusal::Elsewhere));
+            }
             CoordinatorRequest::Write { ticket, issued, actions } => {
                 self.context.spawn(async move |context| {
                     let reply = write::run(context, ticket, issued, actions, deadline).await;
@@ -93,6 +109,7 @@ impl Coordinator {
 
 impl Service for Coordinator {
     fn handle(&mut self, now: Now, event: Event) -> Result<(), Halt> {
+        self.notice_stall(now);
         if let Some(Incoming::Request { request, reply_to, deadline, .. }) =
             self.endpoint.handle(now, event)
         {
@@ -105,6 +122,7 @@ impl Service for Coordinator {
     }
 
     fn turn(&mut self, now: Now, outbox: &mut Outbox) -> Result<(), Halt> {
+        self.notice_stall(now);
         self.endpoint.turn(now, outbox);
         Ok(())
     }

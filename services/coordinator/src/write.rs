@@ -33,6 +33,11 @@ pub(crate) async fn run(
         let votes = attempt.canvass(prepare, vote, deadline).await;
         let in_time = caller.now() < deadline;
         let results = match votes {
+            // Only a stall brings votes this late, and the ledger may have forgotten the token.
+            Ok(_) if caller.now() > deadline + GRACE => {
+                attempt.abort(deadline).await;
+                return Err(Failure::Unknown);
+            }
             Ok(votes) => Part::merge(&attempt.parts, votes),
             Err(Setback::TooOld { partition, .. }) if !in_time => {
                 out_of_time(&attempt.parts, partition)

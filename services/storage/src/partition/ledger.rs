@@ -1,8 +1,8 @@
 //! The ledger: the one place where a transaction's fate is decided, and where tokens are kept.
 //!
 //! A record goes once it has been unchanged for the retention time and its transaction is complete.
-//! That raises the *floor* to its fence, and a missing record reads as one whose fence is the floor,
-//! so an attempt that wakes after an hour cannot commit.
+//! That raises the *floor* past its fence and past any retry that it could have answered. A missing
+//! record reads as one whose fence is the floor, so what wakes after an hour cannot commit.
 //!
 //! Retention is measured by the ledger's *age*: time during which the partition had a leader. It is
 //! replicated, never runs ahead of real time, and owes nothing to anybody's wall clock.
@@ -91,6 +91,14 @@ fn resume_after(caller: &Caller) -> Duration {
 
 fn retention_ms(caller: &Caller) -> u64 {
     caller.policy().ledger_retention.as_millis() as u64
+}
+
+/// A retry is issued after the try that won, by up to the retention time. Stopping short of that by
+/// more than a request lives keeps the floor below the requests that are running now.
+fn past_retries(fence: Timestamp, caller: &Caller) -> Timestamp {
+    let policy = caller.policy();
+    let span = policy.ledger_retention.saturating_sub(2 * policy.request_timeout);
+    Timestamp { micros: fence.micros.saturating_add(span.as_micros() as u64), ..fence }
 }
 
 impl Ledger {
@@ -241,7 +249,7 @@ impl Ledger {
             let complete =
                 key.try_into().is_ok_and(|key| !self.unfinished.contains_key(&LedgerKey(key)));
             if complete && age_ms >= record.changed_ms + retention_ms {
-                self.state.floor = self.state.floor.max(record.fence);
+                self.state.floor = self.state.floor.max(past_retries(record.fence, turn.caller));
                 expired.push(Space::Ledger.key(key));
             } else {
                 let oldest_ms = self.sweep.oldest_ms.get_or_insert(record.changed_ms);
