@@ -26,8 +26,8 @@ const LASTING_SPACES: [u32; 5] = [1, 3, 7, 9, 13];
 /// Waits until the cluster is whole and idle and its ledger has drained.
 pub(crate) async fn settle(sim: &Sim) -> Verdict {
     if sim.config().weather == Weather::Stormy {
-        // What the faults held up is still on its way, and may yet take effect.
-        sim.sleep(ms(600)).await;
+        // Links that fell silent have yet to go down, and coordinators that woke to take work again.
+        sim.sleep(ms(2_000)).await;
     }
     sim.eventually(async || is_at_rest(&sim.cluster())).await?;
     sim.ready().await?;

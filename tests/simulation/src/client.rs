@@ -58,7 +58,7 @@ impl<'a> Client<'a> {
             return Ok(Promise::Refused);
         }
         if self.config.weather != Weather::Stormy {
-            return Err(format!("a call failed in {:?} weather: {failure}", self.config.weather));
+            return Err(format!("a call failed while nothing was wrong: {failure}"));
         }
         self.sim.sleep(self.random.between(ms(1), ms(100))).await;
         Ok(if failure == Failure::Throttled { Promise::Refused } else { Promise::Unknown })

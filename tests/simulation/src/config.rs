@@ -88,7 +88,10 @@ impl Config {
             },
         };
 
-        let request_timeout = if stormy { random.between(ms(400), ms(1_500)) } else { ms(5_000) };
+        let latency = random.pick(&[us(100), us(500), ms(2), ms(5)]);
+        // Timeouts are short, but leave a healthy cluster time to answer.
+        let shortest = ms(400).max(200 * latency);
+        let request_timeout = if stormy { random.between(shortest, ms(1_500)) } else { ms(5_000) };
         let silence = random.pick(&[ms(300), ms(300), ms(600), ms(1_500)]);
         let retry_window = random.pick(&[ms(300), request_timeout.min(ms(1_500)) + ms(1_000)]);
         // The last retry may be held up in a router, on two links and in a coordinator.
@@ -98,7 +101,7 @@ impl Config {
             on_conflict: if random.one_in(5) { OnConflict::Cancel } else { OnConflict::Wait },
             request_timeout,
             recovery_after: match stormy {
-                true => random.pick(&[ms(20), ms(100), ms(300), ms(1_000)]),
+                true => random.pick(&[ms(20), ms(100), ms(300), ms(1_000)]).max(60 * latency),
                 false => ms(1_000),
             },
             ledger_retention: retry_window + last_arrival + ms(1_000),
@@ -109,7 +112,6 @@ impl Config {
             ..Policy::default()
         };
 
-        let latency = random.pick(&[us(100), us(500), ms(2), ms(5)]);
         let small = |random: &mut Rng, usual| random.pick(&[2_000, 4_000, 16_000, usual]);
         let usual = Settings::default();
         let settings = Settings {

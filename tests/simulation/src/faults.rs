@@ -214,10 +214,12 @@ impl<'a> Saboteur<'a> {
 
     async fn oversleep(&mut self) {
         self.sim.count("coordinators woken after the ledger was cleaned");
-        let pid = self.any(Role::coordinates);
-        self.sim.cluster().pause(pid, self.random.bool());
+        // With none left to work, no later transaction raises the ledger's floor for the sleepers.
+        let mut sleepers = self.sim.cluster().all(Role::coordinates);
+        sleepers.truncate(self.random.pick(&[1, usize::MAX]));
+        sleepers.iter().for_each(|&pid| self.sim.cluster().pause(pid, self.random.bool()));
         self.outlast_the_ledger().await;
-        self.sim.cluster().resume(pid);
+        sleepers.iter().for_each(|&pid| self.sim.cluster().resume(pid));
     }
 
     async fn break_a_disk(&mut self) {

@@ -157,7 +157,7 @@ impl Shop {
             let table = alteration.make(client).await?;
             self.is_streaming.set(table.keeps_history());
             // An index that is said to be ready has the items that were there before it.
-            for index in &table.indexes {
+            if let Some(index) = table.index(schema::ADDED) {
                 let entries = client.scan(&table, KeyRange::whole(index.id)).await?;
                 let keys: Vec<_> =
                     entries.iter().filter_map(|it| key_number(&unpack(it))).collect();

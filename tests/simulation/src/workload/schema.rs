@@ -14,6 +14,9 @@ use crate::tables;
 pub(super) const THINGS: &str = "things";
 pub(super) const DOOMED: &str = "doomed";
 
+/// The index that is added to a table which has items.
+pub(super) const ADDED: &str = "added";
+
 fn index(name: &str, scope: IndexScope, (hash, range): (&str, &str), random: &mut Rng) -> Index {
     let projection = match random.u32(..3) {
         0 => IndexProjection::All,
@@ -93,8 +96,8 @@ impl Alteration {
     /// Leaves a definition that has the change as it is.
     fn apply(self, table: &mut Table, random: &mut Rng) {
         match self {
-            Alteration::AddIndex if table.index("added").is_none() => {
-                table.indexes.push(index("added", IndexScope::Global, ("h", "g"), random));
+            Alteration::AddIndex if table.index(ADDED).is_none() => {
+                table.indexes.push(index(ADDED, IndexScope::Global, ("h", "g"), random));
             }
             Alteration::RemoveIndex => table.indexes.retain(|index| index.name != "global"),
             Alteration::OpenStream if table.streams.last() != Some(&stream(2)) => {

@@ -1,0 +1,10 @@
+//! Scripts on one partition's leader and on a whole cluster, and then random seeds.
+
+mod anomalies;
+mod examples;
+mod leader;
+mod planted;
+mod rules;
+mod seeds;
+mod stage;
+mod tokens;
