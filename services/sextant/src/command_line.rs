@@ -159,6 +159,9 @@ pub struct InitFlags {
     /// If the folder already holds a cluster, leave it and succeed
     #[arg(long, env = "SEXTANT_IF_ABSENT", value_parser = BoolishValueParser::new())]
     pub if_absent: bool,
+    /// Give the nodes' folders to this numeric user and group
+    #[arg(long, env = "SEXTANT_OWNER", value_name = "ID")]
+    pub owner: Option<u32>,
     #[command(flatten)]
     pub partitions: PartitionsFlag,
     #[command(flatten)]

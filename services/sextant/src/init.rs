@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::os::unix::fs::{PermissionsExt, lchown};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -50,7 +51,11 @@ pub fn run(flags: InitFlags) -> Result<()> {
     }
     write_file(&out.join(ADMIN).join("ca.key"), &root.key)?;
     let text = toml::to_string(&file)?;
-    names.iter().try_for_each(|name| write_file(&out.join(name).join(CONFIG), &text))?;
+    for folder in names.iter().map(|name| out.join(name)) {
+        write_file(&folder.join(CONFIG), &text)?;
+        make_private(&folder, flags.owner)
+            .with_context(|| format!("cannot set the owner of {}", folder.display()))?;
+    }
     print(&next_steps(&file, out))
 }
 
@@ -66,6 +71,15 @@ pub fn certify(flags: CertifyFlags) -> Result<()> {
         .with_context(|| format!("cannot read the authority's key, {}", path.display()))?;
     write_credential(&flags.out, name, &authority.certify(name, &flags.host)?)?;
     print(&format!("Wrote {name}.pem and {name}.key in {}.", flags.out.display()))
+}
+
+/// The folder may be a volume, which was there before and is open to all.
+fn make_private(folder: &Path, owner: Option<u32>) -> std::io::Result<()> {
+    std::fs::set_permissions(folder, PermissionsExt::from_mode(0o700))?;
+    for file in std::fs::read_dir(folder)? {
+        lchown(file?.path(), owner, owner)?;
+    }
+    lchown(folder, owner, owner)
 }
 
 fn write_credential(folder: &Path, name: &str, credential: &Credential) -> Result<()> {

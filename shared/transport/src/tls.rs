@@ -41,6 +41,7 @@ pub fn https(certificate: &Path, key: &Path) -> Result<TlsAcceptor, TlsError> {
     Ok(Arc::new(config).into())
 }
 
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere in seconds")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
