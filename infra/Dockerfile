@@ -5,14 +5,14 @@ ARG BUILDER=rust:1.95-bookworm
 
 FROM ${BUILDER} AS build
 LABEL sextant.stage=build
-ARG PROFILE=release
+ARG CARGO_PROFILE_RELEASE_OPT_LEVEL=3
 WORKDIR /source
 COPY . .
 RUN mkdir -p /image/etc /image/usr/bin /state \
  && target="$(rustc --print host-tuple)" \
- && RUSTFLAGS="-C target-feature=+crt-static -C strip=symbols" CARGO_INCREMENTAL=0 \
-    cargo build --locked --package sextantdb --profile "$PROFILE" --target "$target" --target-dir /build \
- && cp /build/"$target"/*/sextant /image/usr/bin/ \
+ && RUSTFLAGS="-C target-feature=+crt-static -C strip=symbols" \
+    cargo build --locked --package sextantdb --release --target "$target" --target-dir /build \
+ && cp "/build/$target/release/sextant" /image/usr/bin/ \
  && rm -r /build \
  && echo 'hosts: files dns' > /image/etc/nsswitch.conf \
  && echo 'sextant:x:65532:65532::/var/lib/sextant:' > /image/etc/passwd

@@ -62,7 +62,7 @@ start
 compose exec -T router sextant status
 eval "$(compose exec -T router sextant keys show admin)"
 [[ $(call wrong ListTables '{}') == *InvalidSignatureException* ]] || fail "a wrong secret was let in"
-"$loadtest" --endpoint "$endpoint" --workload transfer --items 200 --connections 8 --seconds 3
+"$loadtest" --endpoint "$endpoint" --workload transfer --keys 200 --connections 8 --seconds 3
 before=$(accounts)
 [[ $before == *'"Items":[{'* ]] || fail "the accounts cannot be read: $before"
 [[ $(compose logs --no-color) != *"$AWS_SECRET_ACCESS_KEY"* ]] || fail "the secret was logged"

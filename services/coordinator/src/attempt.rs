@@ -20,7 +20,7 @@ use crate::Context;
 const FIRST_MARGIN_MICROS: u64 = 1_000;
 const MAX_MARGIN_MICROS: u64 = 1_000_000;
 
-static RESTARTS: LazyLock<IntCounter> = LazyLock::new(|| {
+pub(crate) static RESTARTS: LazyLock<IntCounter> = LazyLock::new(|| {
     register_int_counter!("sextant_restarts_total", "Attempts that were begun again, unseen")
         .expect("the name is unique")
 });

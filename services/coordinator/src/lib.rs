@@ -58,6 +58,7 @@ impl Context {
 
 impl Coordinator {
     pub fn new(setup: Setup, now: Now) -> Coordinator {
+        std::sync::LazyLock::force(&attempt::RESTARTS);
         let endpoint = Endpoint::new(setup, now);
         let context = Rc::new(Context {
             caller: endpoint.caller().clone(),

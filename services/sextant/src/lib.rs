@@ -18,14 +18,20 @@ mod survey;
 mod tether;
 
 use clap::Parser;
+use tracing::Level;
 
 use command_line::{Command, CommandLine};
 
 /// Runs the command that the process was given, and exits.
 pub fn main() -> ! {
-    let CommandLine { command, serve, logging } = CommandLine::parse();
+    let CommandLine { command, serve, mut logging } = CommandLine::parse();
+    let command = command.unwrap_or(Command::Serve(serve));
+    if matches!(command, Command::Status(_)) && logging.log == Level::INFO {
+        // Its links coming up are no news, but why one does not is.
+        logging.log = Level::WARN;
+    }
     process::prepare(&logging);
-    let outcome = match command.unwrap_or(Command::Serve(serve)) {
+    let outcome = match command {
         Command::Serve(flags) => roles::solo(flags),
         Command::Cluster(flags) => local_cluster::run(flags, &logging),
         Command::Router(flags) => roles::router(flags),

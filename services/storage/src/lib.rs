@@ -49,6 +49,7 @@ pub struct Storage {
 
 impl Storage {
     pub fn open(setup: Setup, settings: Settings, disk: Disk, now: Now) -> Result<Storage> {
+        metrics::register();
         let groups = (setup.layout.groups())
             .filter(|(_, nodes)| nodes.contains(&setup.me))
             .map(|(id, nodes)| Group {
@@ -191,8 +192,11 @@ impl Storage {
         }
     }
 
-    fn leads_a_shared_group(&self) -> bool {
-        self.leading.keys().any(|&id| self.caller.layout().replicas(id).len() != 1)
+    /// When a whole cluster stops there is no heir, and waiting for one would only delay the end.
+    fn has_an_heir(&self) -> bool {
+        let mut storage = self.caller.layout().nodes.iter().filter(|(_, node)| node.zone.is_some());
+        !self.leading.is_empty()
+            && storage.any(|(&id, _)| id != self.caller.me() && self.caller.takes_work(id))
     }
 }
 
@@ -242,7 +246,7 @@ impl Service for Storage {
             leadership.answer(&mut self.replicas);
         }
 
-        if self.leads_a_shared_group() {
+        if self.has_an_heir() {
             self.last_led = now.elapsed;
         }
         let serving = self.leading.iter().filter(|(_, leadership)| leadership.is_serving());
@@ -270,6 +274,6 @@ impl Service for Storage {
 
     fn is_drained(&self) -> bool {
         let lingered = self.last_led.is_zero() || self.caller.now() >= self.last_led + LINGER;
-        lingered && !self.leads_a_shared_group() && self.leading.values().all(Leadership::is_quiet)
+        lingered && !self.has_an_heir() && self.leading.values().all(Leadership::is_quiet)
     }
 }

@@ -10,10 +10,18 @@ use prometheus::{
 const UNIQUE: &str = "the name is unique";
 
 macro_rules! counters {
-    ($($name:ident $id:literal $help:literal,)*) => {$(
-        pub(crate) static $name: LazyLock<IntCounter> =
-            LazyLock::new(|| register_int_counter!($id, $help).expect(UNIQUE));
-    )*};
+    ($($name:ident $id:literal $help:literal,)*) => {
+        $(pub(crate) static $name: LazyLock<IntCounter> =
+            LazyLock::new(|| register_int_counter!($id, $help).expect(UNIQUE));)*
+
+        /// Prometheus sees a counter's first step only if it saw the zero before it.
+        pub(crate) fn register() {
+            $(LazyLock::force(&$name);)*
+            LazyLock::force(&WAITING);
+            LazyLock::force(&INDEX_LAG);
+            LazyLock::force(&OLDEST_MARK);
+        }
+    };
 }
 
 counters! {

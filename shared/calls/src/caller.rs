@@ -139,6 +139,11 @@ impl Caller {
         self.0.directory.borrow().leader(partition)
     }
 
+    /// Whether a peer is in reach and is not stopping.
+    pub fn takes_work(&self, peer: NodeId) -> bool {
+        self.0.directory.borrow().takes_work(peer)
+    }
+
     /// One of `nodes` that is in reach and not stopping. The choice rotates by turn and not by
     /// call, so that all of a turn's calls share one write.
     pub fn pick(&self, nodes: &[NodeId]) -> Option<NodeId> {

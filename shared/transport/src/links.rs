@@ -59,6 +59,7 @@ impl Links {
             }
         }
         if let Some(listener) = listener {
+            LazyLock::force(&REFUSED);
             tasks.spawn(keep_accepting(membership.clone(), listener, sender));
         }
         Links { membership, open: BTreeMap::new(), arrivals, up: watch::Sender::default(), tasks }

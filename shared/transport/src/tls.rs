@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
-use rustls::server::danger::ClientCertVerifier;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::io::BufReader;
@@ -41,7 +41,10 @@ pub fn https(certificate: &Path, key: &Path) -> Result<TlsAcceptor, TlsError> {
     Ok(Arc::new(config).into())
 }
 
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere in seconds")]
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but builds anywhere in seconds"
+)]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

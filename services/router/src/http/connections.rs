@@ -191,6 +191,9 @@ pub(super) struct Connections {
 
 impl Connections {
     pub fn new(limits: Limits) -> Connections {
+        for cause in ["idle", "slow", "full", "memory"] {
+            SHED.with_label_values(&[cause]);
+        }
         let pool = Pool {
             limits,
             started: Instant::now(),

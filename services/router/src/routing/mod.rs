@@ -30,6 +30,7 @@ pub struct Router {
 
 impl Router {
     pub fn new(setup: Setup, now: Now) -> Router {
+        transactions::register_metrics();
         Router { endpoint: Endpoint::new(setup, now), running: Rc::default() }
     }
 

@@ -116,6 +116,12 @@ fn unanswered(
     }
 }
 
+pub(super) fn register_metrics() {
+    for cause in ["conflict", "condition", "validation"] {
+        CANCELLATIONS.with_label_values(&[cause]);
+    }
+}
+
 fn counted(transaction: Transaction) -> Transaction {
     if let Transaction::Cancelled(reasons) = &transaction {
         let cause = match reasons.iter().find(|reason| !reason.is_done()) {

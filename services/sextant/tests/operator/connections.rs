@@ -19,7 +19,12 @@ const HEALTH: &[u8] = b"GET / HTTP/1.1\r\nhost: localhost\r\n\r\n";
 const ACCEPTED: &str = "UnknownOperationException";
 
 fn patient() -> Limits {
-    Limits { opening_timeout: HOUR, transfer_timeout: HOUR, idle_timeout: HOUR, ..Limits::default() }
+    Limits {
+        opening_timeout: HOUR,
+        transfer_timeout: HOUR,
+        idle_timeout: HOUR,
+        ..Limits::default()
+    }
 }
 
 /// Health checks succeed. Other calls come out of the receiver, unanswered.
@@ -59,7 +64,8 @@ async fn open(address: SocketAddr, bytes: &[u8]) -> TcpStream {
 /// What the server sends next, which is nothing if it hangs up.
 async fn hear(socket: &mut TcpStream) -> String {
     let mut bytes = Vec::with_capacity(4096);
-    let _ = timeout(PATIENCE, socket.read_buf(&mut bytes)).await.expect("the server does something");
+    let _ =
+        timeout(PATIENCE, socket.read_buf(&mut bytes)).await.expect("the server does something");
     String::from_utf8(bytes).unwrap()
 }
 

@@ -58,7 +58,8 @@ fn a_mistake_in_the_keys_file_is_told_by_file_line_and_cause_without_the_secret(
         let text = KEYS.replace(right, wrong);
         for form in [text.clone().into_bytes()].into_iter().chain(windows_forms(&text)) {
             folder.write("keys.toml", form);
-            let said = folder.assert_refused("serve --listen 127.0.0.1:0 --keys keys.toml", complaint);
+            let said =
+                folder.assert_refused("serve --listen 127.0.0.1:0 --keys keys.toml", complaint);
             assert!(!said.contains("hunter2"), "{said}");
         }
     }

@@ -28,7 +28,8 @@ fn init_gives_each_node_its_own_secrets_and_nobody_else_a_look() {
         let home = folder.path(&format!("out/{name}"));
         let files: Vec<_> = home.read_dir().unwrap().map(|file| file.unwrap().path()).collect();
         let own = [format!("{name}.key"), format!("{name}.pem")];
-        let expected: Vec<_> = ["ca.pem", "cluster.toml", &own[0], &own[1]].into_iter().chain(more).collect();
+        let expected: Vec<_> =
+            ["ca.pem", "cluster.toml", &own[0], &own[1]].into_iter().chain(more).collect();
         assert_eq!(files.len(), expected.len(), "{files:?}");
         for path in expected.iter().map(|file| home.join(file)).chain([home.clone()]) {
             assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
@@ -65,7 +66,10 @@ fn init_refuses_a_layout_that_one_zone_can_stop() {
         ("h1 h2", "\"h1\" is not ZONE=HOST[:PORT]"),
         ("a=http://h1", "is not HOST or HOST:PORT"),
     ] {
-        folder.assert_refused(&format!("init --router r --coordinator c --storage {storage}"), complaint);
+        folder.assert_refused(
+            &format!("init --router r --coordinator c --storage {storage}"),
+            complaint,
+        );
     }
     assert!(!folder.path("sextant-config").exists());
 }

@@ -38,7 +38,8 @@ fn damaged_frames_give_errors_and_no_panic() {
         let (_, mut bytes) = sample();
         bytes[random.usize(..40)] = random.u8(..);
         let mut input = &bytes[..];
-        errors += std::iter::from_fn(|| decode(&mut input).transpose()).any(|it| it.is_err()) as u32;
+        errors +=
+            std::iter::from_fn(|| decode(&mut input).transpose()).any(|it| it.is_err()) as u32;
     }
     assert!(errors > 1000, "{errors}");
 }

@@ -21,7 +21,8 @@ impl Authority {
         let (folder, key) = (tempfile::tempdir().unwrap(), KeyPair::generate().unwrap());
         let params = CertificateParams::new([certificate_name(name)]).unwrap();
         let certificate = params.signed_by(&key, &self.0).unwrap();
-        let files = [("ca", trusted.0.pem()), ("pem", certificate.pem()), ("key", key.serialize_pem())];
+        let files =
+            [("ca", trusted.0.pem()), ("pem", certificate.pem()), ("key", key.serialize_pem())];
         let [authority, certificate, key] = files.map(|(file, text)| {
             std::fs::write(folder.path().join(file), text.replace('\n', "\r\n")).unwrap();
             folder.path().join(file)

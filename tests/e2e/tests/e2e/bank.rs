@@ -181,6 +181,12 @@ impl Bank {
     }
 }
 
+impl Transfer {
+    pub fn failed(&self) -> bool {
+        self.outcome != Outcome::Acknowledged
+    }
+}
+
 impl Load {
     /// Returns once many more transfers have been acknowledged.
     pub async fn progress(&self) {

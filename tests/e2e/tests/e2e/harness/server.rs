@@ -118,6 +118,11 @@ impl Server {
         self.sandbox.folder().join("data")
     }
 
+    /// What the solo server or the supervisor has logged.
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.sandbox.log()).unwrap()
+    }
+
     /// Runs `sextant` with other arguments to its end, in the folder that holds `data`.
     pub async fn run(&self, arguments: &[&str]) -> Output {
         let mut command: Command = self.sandbox.command(binary());
