@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::client::{Credentials, Endpoint, Target};
+use crate::client::{SigningFlags, Target};
 use crate::compare::Compare;
 use crate::load::workload::Workload;
 use crate::load::{Work, pace};
@@ -106,18 +106,8 @@ struct Server {
         default_value = "http://127.0.0.1:8000"
     )]
     endpoint: Vec<String>,
-    /// Trust the certificate authorities in this PEM file, instead of the system's
-    #[arg(long, value_name = "FILE", env = "AWS_CA_BUNDLE")]
-    ca: Option<PathBuf>,
-    #[arg(long, env = "AWS_ACCESS_KEY_ID", default_value = "loadtest", hide_env_values = true, value_parser = header_word)]
-    access_key: String,
-    #[arg(long, env = "AWS_SECRET_ACCESS_KEY", default_value = "loadtest", hide_env_values = true)]
-    secret_key: String,
-    #[arg(long, env = "AWS_SESSION_TOKEN", hide_env_values = true, value_parser = header_word)]
-    session_token: Option<String>,
-    /// The region to sign for [default: AWS_DEFAULT_REGION, or us-east-1]
-    #[arg(long, env = "AWS_REGION", value_parser = header_word)]
-    region: Option<String>,
+    #[command(flatten)]
+    signing: SigningFlags,
     /// Send no ClientRequestToken and no amz-sdk-invocation-id
     #[arg(long)]
     no_tokens: bool,
@@ -126,41 +116,10 @@ struct Server {
     timeout: f64,
 }
 
-fn header_word(text: &str) -> Result<String> {
-    ensure!(
-        text.trim().bytes().all(|byte| byte.is_ascii_graphic()),
-        "it must be ASCII, with no space or line break"
-    );
-    Ok(text.trim().to_owned())
-}
-
 impl Server {
     fn target(self) -> Result<Arc<Target>> {
-        let Self {
-            endpoint,
-            ca,
-            access_key,
-            secret_key,
-            session_token,
-            region,
-            no_tokens,
-            timeout,
-        } = self;
-        let region = match region {
-            Some(region) => region,
-            None => header_word(&std::env::var("AWS_DEFAULT_REGION").unwrap_or("us-east-1".into()))
-                .context("AWS_DEFAULT_REGION")?,
-        };
-        let session_token = session_token.filter(|token| !token.is_empty());
-        Ok(Arc::new(Target {
-            endpoints: endpoint
-                .iter()
-                .map(|url| Endpoint::new(url, ca.as_deref()))
-                .collect::<Result<_>>()?,
-            credentials: Credentials { access_key, secret_key, session_token, region },
-            tokens: !no_tokens,
-            timeout: Duration::from_secs_f64(timeout),
-        }))
+        let timeout = Duration::from_secs_f64(self.timeout);
+        self.signing.target(&self.endpoint, !self.no_tokens, timeout).map(Arc::new)
     }
 }
 

@@ -1,13 +1,12 @@
 //! Load tests and history checks for any endpoint that speaks DynamoDB's API.
 //!
-//! `client` sends signed requests, `load` decides what to send and when, and `report` shows what
+//! `load` decides what to send and when, and `report` shows what
 //! was measured. `verify` records histories for the checker, and `compare` starts servers and times
 //! them in turn. Nothing here knows how Sextant works inside, so peers are judged by the
 //! same code.
 
 #![allow(clippy::disallowed_methods, reason = "a load test measures real servers in real time")]
 
-mod client;
 mod command;
 mod compare;
 mod cpu;
@@ -20,24 +19,9 @@ use std::sync::{Mutex, MutexGuard};
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use sextant_client::{self as client, append, nonce, read_text};
 
 pub use command::{Command, Status};
-
-/// `write!` to a `String`, which cannot fail.
-macro_rules! append {
-    ($text:expr, $($format:tt)*) => {{
-        use std::fmt::Write;
-        let _ = write!($text, $($format)*);
-    }};
-}
-use append;
-
-/// A number that no other run or connection has.
-fn nonce() -> u64 {
-    let bytes = ring::rand::generate(&ring::rand::SystemRandom::new())
-        .expect("the system gives random bytes");
-    u64::from_le_bytes(bytes.expose())
-}
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("another connection panicked")
@@ -58,12 +42,6 @@ fn number_within(least: f64, most: f64) -> impl Fn(&str) -> Result<f64, String> 
         let number = text.parse().ok().filter(|number| (least..=most).contains(number));
         number.ok_or_else(|| format!("it must be a number from {least} to {most}"))
     }
-}
-
-fn read_text(path: &Path) -> Result<String> {
-    let text =
-        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 fn write_text(path: &Path, text: &str) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Reads one HTTP/1.1 reply into a buffer that the connection keeps.
 //!
-//! A general HTTP client costs more CPU per request than a fast server does, and the load test
-//! often shares its cores with that server. Here a small exchange is one write and one read.
+//! A general HTTP client costs more CPU per request than a fast server does, and a load test or an
+//! import often shares its cores with that server. Here a small exchange is one write and one read.
 
 use std::ops::Range;
 

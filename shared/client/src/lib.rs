@@ -1,27 +1,54 @@
 //! A small DynamoDB client: one connection, one request at a time, and buffers that are reused.
 
+#![allow(clippy::disallowed_methods, reason = "a client meets real servers in real time")]
+
 mod endpoint;
 mod failure;
+mod flags;
 mod reply;
 mod sign;
 
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 
 pub use endpoint::Endpoint;
 pub use failure::{Cause, Failure};
+pub use flags::{SigningFlags, header_word};
 pub use sign::Credentials;
 
-use crate::append;
+/// `write!` to a `String`, which cannot fail.
+#[macro_export]
+macro_rules! append {
+    ($text:expr, $($format:tt)*) => {{
+        use std::fmt::Write;
+        let _ = write!($text, $($format)*);
+    }};
+}
 
-/// How long setting up and reading back go on trying while the server is unavailable.
+/// A number that no other run or connection has.
+pub fn nonce() -> u64 {
+    let bytes = ring::rand::generate(&ring::rand::SystemRandom::new())
+        .expect("the system gives random bytes");
+    u64::from_le_bytes(bytes.expose())
+}
+
+/// A user's file, less the byte order mark that some editors add.
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
+    let text =
+        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// How long a request that is safe to repeat goes on trying while the server is unavailable.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// The server under test, and how to speak to it.
+/// A server, and how to speak to it.
 pub struct Target {
     /// Connections take these in turn. All must lead to the same database.
     pub endpoints: Vec<Endpoint>,
@@ -51,7 +78,7 @@ impl Client {
             endpoint,
             stream: None,
             signer: sign::Signer::new(&target.credentials, "", 0),
-            random: fastrand::Rng::with_seed(crate::nonce()),
+            random: fastrand::Rng::with_seed(nonce()),
             invocation: 0,
             sent: String::new(),
             received: Vec::new(),
@@ -118,20 +145,22 @@ impl Client {
         &self.received[self.body.clone()]
     }
 
-    /// Sends a request that is safe to repeat until it has a final answer.
+    /// Sends a request that is safe to repeat until it has a final answer, and parses that.
     pub async fn insist(&mut self, operation: &str, body: &str) -> Result<Value, Failure> {
+        self.repeat(operation, body).await?;
+        serde_json::from_slice(self.reply()).map_err(|error| Failure::new(Cause::Incomplete, error))
+    }
+
+    /// The same, but leaves the answer in [`Self::reply`].
+    pub async fn repeat(&mut self, operation: &str, body: &str) -> Result<(), Failure> {
         let deadline = Instant::now() + PATIENCE;
         loop {
             self.begin();
             match self.send(operation, body).await {
-                Ok(()) => {
-                    return serde_json::from_slice(self.reply())
-                        .map_err(|e| Failure::new(Cause::Incomplete, e));
+                Err(failure) if failure.cause.may_pass() && Instant::now() <= deadline => {
+                    tokio::time::sleep(Duration::from_millis(self.random.u64(50..250))).await;
                 }
-                Err(failure) if !failure.cause.may_pass() || Instant::now() > deadline => {
-                    return Err(failure);
-                }
-                Err(_) => tokio::time::sleep(Duration::from_millis(self.random.u64(50..250))).await,
+                outcome => return outcome,
             }
         }
     }
