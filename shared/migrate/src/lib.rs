@@ -1,0 +1,1 @@
+//! Moves tables in and out of Sextant.
