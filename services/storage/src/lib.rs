@@ -12,7 +12,7 @@ mod partition;
 mod records;
 mod turn;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use sextant_calls::{Caller, Endpoint, Incoming, ReplyTo, Setup};
@@ -20,6 +20,7 @@ use sextant_protocol::{
     Event, Halt, Layout, Message, NodeId, NodeStatus, Now, Outbox, PartitionId, PartitionRequest,
     Refusal, ReplicaStatus, Reply, Request, Service,
 };
+use sextant_replication::rescue::{Order, Report};
 use sextant_replication::{Disk, Group, GroupId, MemberId, Notice, Output, Replicas, Settings};
 
 use crate::leadership::Leadership;
@@ -47,17 +48,28 @@ pub struct Storage {
     tenures: BTreeMap<GroupId, u64>,
 }
 
+fn groups(layout: &Layout) -> Vec<Group> {
+    let groups = layout.placements.iter().map(|(id, placement)| Group {
+        id: GroupId(id.0),
+        members: placement.nodes.iter().map(|node| MemberId(node.0)).collect(),
+        founders: placement.founders.iter().map(|&founder| founder.into()).collect(),
+    });
+    groups.collect()
+}
+
+/// Replication only compares zones, so each goes by the number of its first node.
+fn zones(layout: &Layout) -> BTreeMap<MemberId, u32> {
+    let mut numbers = BTreeMap::new();
+    let zones = layout.nodes.iter().filter_map(|(id, node)| {
+        Some((MemberId(id.0), *numbers.entry(node.zone.as_ref()?).or_insert(id.0 as u32)))
+    });
+    zones.collect()
+}
+
 impl Storage {
     pub fn open(setup: Setup, settings: Settings, disk: Disk, now: Now) -> Result<Storage> {
         metrics::register();
-        let groups = (setup.layout.groups())
-            .filter(|(_, nodes)| nodes.contains(&setup.me))
-            .map(|(id, nodes)| Group {
-                id: GroupId(id.0),
-                members: nodes.iter().map(|node| MemberId(node.0)).collect(),
-            })
-            .collect();
-        let me = MemberId(setup.me.0);
+        let (me, groups) = (MemberId(setup.me.0), groups(&setup.layout));
         let replicas = Replicas::open(me, groups, settings, disk, setup.seed, now.elapsed)?;
         let endpoint = Endpoint::new(setup, now);
         Ok(Storage {
@@ -83,6 +95,8 @@ impl Storage {
             let leadership = self.leading.get(&partition);
             let (marks, unfinished_transactions, load) =
                 leadership.map(Leadership::backlog).unwrap_or_default();
+            let members = replica.voters.iter().chain(&replica.outgoing).chain(&replica.learners);
+            let members = BTreeSet::from_iter(members.map(|voter| NodeId(voter.member().0)));
             ReplicaStatus {
                 partition,
                 term: replica.term,
@@ -90,9 +104,11 @@ impl Storage {
                 committed: replica.committed,
                 applied: replica.applied,
                 receiving_snapshot: replica.receiving_snapshot,
-                members: Vec::new(),
-                voters: Vec::new(),
-                is_placed: false,
+                members: members.into_iter().collect(),
+                voters: replica.voters.into_iter().map(u64::from).collect(),
+                votes: replica.votes,
+                scrub_failures: replica.scrub_failures,
+                is_placed: replica.is_placed,
                 marks,
                 unfinished_transactions,
                 load,
@@ -101,6 +117,11 @@ impl Storage {
         let clock_offset_micros = self.caller.clock_offset_micros();
         let layout_version = self.caller.layout().version;
         NodeStatus { clock_offset_micros, layout_version, replicas: replicas.collect() }
+    }
+
+    /// This node's part in `sextant recover`.
+    pub fn rescue(&mut self, orders: Vec<Order>) -> Result<Report> {
+        Ok(self.replicas.rescue(orders)?)
     }
 
     fn serve(
@@ -112,6 +133,10 @@ impl Storage {
     ) -> Result<()> {
         let reply = match request {
             Request::Status => Some(Reply::Status(self.status())),
+            Request::Rescue(orders) => match postcard::from_bytes(&orders) {
+                Ok(orders) => Some(Reply::Rescue(records::encode(&self.rescue(orders)?, 0).into())),
+                Err(_) => None,
+            },
             Request::Coordinator(_) => None,
             Request::Partition(id, PartitionRequest::AnyReplica(request)) => {
                 match (self.replicas.applied(GroupId(id.0)), *request) {
@@ -187,6 +212,7 @@ impl Storage {
             return;
         }
         self.caller = self.endpoint.caller().clone();
+        self.replicas.place(groups(self.caller.layout()), zones(self.caller.layout()));
         for leadership in self.leading.values_mut() {
             leadership.reroute(&mut self.replicas, &self.caller);
         }

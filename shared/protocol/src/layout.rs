@@ -143,6 +143,10 @@ impl Layout {
         self.nodes.iter().filter(|(_, node)| node.zone.is_none()).map(|(&id, _)| id).collect()
     }
 
+    pub fn find_node(&self, name: &str) -> Option<NodeId> {
+        self.nodes.iter().find(|(_, node)| node.name == name).map(|(&id, _)| id)
+    }
+
     /// Routes the upper part of the parent's hashes to the child.
     pub fn end_split(&mut self) {
         if let Some(Split { child, at, .. }) = self.split.take() {

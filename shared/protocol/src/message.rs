@@ -58,6 +58,9 @@ pub enum Request {
     Coordinator(CoordinatorRequest),
     /// To a storage node. Answered by [`Reply::Status`].
     Status,
+    /// To a storage node: orders of `sextant recover`, which only the replication crate can read.
+    /// Answered by [`Reply::Rescue`].
+    Rescue(Bytes),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -180,6 +183,7 @@ pub enum Reply {
     Inherited(Vec<(TableId, Usage)>),
     Catalog(CatalogReply),
     Status(NodeStatus),
+    Rescue(Bytes),
     Failed(Failure),
 }
 
@@ -218,6 +222,10 @@ pub struct ReplicaStatus {
     pub members: Vec<NodeId>,
     /// As replication names them.
     pub voters: Vec<u64>,
+    /// Whether this replica is one of them.
+    pub votes: bool,
+    /// How often, since its node started, it was rebuilt because it differed from a quorum.
+    pub scrub_failures: u32,
     /// Whether the voters are the very nodes that the layout wants.
     pub is_placed: bool,
     /// The rest is known only to the leader.

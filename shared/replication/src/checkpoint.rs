@@ -10,17 +10,14 @@
 //! start. Recovery replays the log up to the commit index that it finds there, so no piece goes to
 //! the store before a commit index that covers it has been synced.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::groups::Groups;
 use crate::metrics::METRICS;
 use crate::node::{Node, Pressure, Ticket};
-use crate::replica::Replica;
 use crate::rows::Key;
 use crate::state::State;
 use crate::{GroupId, Job, Slot};
-
-type Groups = BTreeMap<GroupId, Replica>;
 
 /// The part of one table that is still to be swept.
 struct Sweep {
@@ -48,16 +45,20 @@ pub(crate) struct Checkpoint {
     seals: Vec<(Slot, u64)>,
 }
 
-/// `None` if a snapshot has replaced the slot.
+/// `None` if the slot has been replaced or given up.
 fn state_in(groups: &mut Groups, slot: Slot) -> Option<&mut State> {
-    groups.get_mut(&slot.group)?.state.as_mut().filter(|state| state.slot == slot)
+    groups.get_mut(slot.group)?.state.as_mut().filter(|state| state.slot == slot)
 }
 
 impl Checkpoint {
+    pub fn is_due(&self, node: &Node) -> bool {
+        matches!(self.step, Step::Idle) && node.pressure >= Pressure::Due
+    }
+
     pub fn turn(&mut self, groups: &mut Groups, node: &mut Node) {
         match self.step {
-            Step::Idle if node.pressure >= Pressure::Due => {
-                self.waiting = groups.keys().copied().collect();
+            Step::Idle if self.is_due(node) => {
+                self.waiting = groups.iter().map(|replica| replica.group).collect();
                 self.continue_sweeping(groups, node);
             }
             Step::Writing(slot, ticket) if node.jobs.is_finished(ticket) => {
@@ -85,7 +86,7 @@ impl Checkpoint {
                 return;
             }
             let Some(group) = self.waiting.pop() else { break };
-            let state = groups[&group].state.as_ref();
+            let state = groups.get(group).and_then(|replica| replica.state.as_ref());
             if let Some(state) = state.filter(|state| state.applied > state.checkpoint) {
                 let slot = state.slot;
                 self.seals.push((slot, state.applied));
@@ -108,7 +109,7 @@ impl Checkpoint {
         from.push(0);
         self.sweep = (from <= through).then_some(Sweep { slot, from, through });
         state.start_writing(rows.clone());
-        groups.get_mut(&slot.group)?.needs_sync = true;
+        groups.get_mut(slot.group)?.needs_sync = true;
         Some(Step::AwaitingSync(slot, Job::Write { slot, rows }))
     }
 
@@ -117,7 +118,7 @@ impl Checkpoint {
         for (slot, index) in self.seals.drain(..) {
             let Some(state) = state_in(groups, slot) else { continue };
             state.checkpoint = index;
-            let replica = groups.get_mut(&slot.group).expect("its state was just found");
+            let replica = groups.get_mut(slot.group).expect("its state was just found");
             replica.truncate(index, &mut spare_bytes);
         }
         self.step = Step::Idle;

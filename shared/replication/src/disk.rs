@@ -7,6 +7,7 @@ mod engine_log;
 mod folder;
 mod log_files;
 mod memory;
+mod sled_panics;
 mod sled_rows;
 mod sled_store;
 mod stamp;
@@ -38,6 +39,12 @@ impl Disk {
         Ok(Disk { log, store: Box::new(SledStore::open(folder, cache_bytes)?) })
     }
 
+    /// Moves all that a folder holds into `damaged` within it, so that the node can join its
+    /// cluster anew. Nothing is deleted, so it refuses if an earlier copy is still there.
+    pub fn set_aside(folder: impl AsRef<Path>, identity: &str) -> Result<(), Fault> {
+        Folder::open(folder.as_ref(), identity)?.set_aside()
+    }
+
     /// Keeps nothing: the write-behind tables are all there is. Only for groups of one member.
     pub fn in_memory() -> Disk {
         Disk { log: Box::new(memory::Nothing), store: Box::new(memory::Nothing) }
@@ -55,12 +62,21 @@ pub struct Entry {
 #[derive(Clone, Debug)]
 pub struct Change {
     pub group: GroupId,
-    /// Entries up to and including this index will never be read again.
+    /// Entries up to and including this index may be dropped. It falls back to zero if the
+    /// node gives the group up and later takes it again.
     pub floor: u64,
     /// Consecutive. They replace any that the log has from the first one's index on.
     pub entries: Vec<Entry>,
     /// Replaces the group's state: its vote, its checkpoint and so on.
     pub state: Vec<u8>,
+}
+
+impl Change {
+    pub(crate) fn of_state(group: GroupId, floor: u64, state: &impl serde::Serialize) -> Change {
+        let mut bytes = Vec::with_capacity(128);
+        crate::wire::append(&mut bytes, state);
+        Change { group, floor, entries: Vec::new(), state: bytes }
+    }
 }
 
 pub trait Log {
@@ -75,6 +91,11 @@ pub trait Log {
 
     /// True for a log that keeps nothing. It is never written, and no checkpoint is made.
     fn is_volatile(&self) -> bool {
+        false
+    }
+
+    /// True for a log that took the place of a damaged one.
+    fn is_replacement(&self) -> bool {
         false
     }
 }

@@ -11,6 +11,7 @@ use std::rc::Rc;
 use raft::eraftpb::{self, ConfState, HardState};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
+use crate::content::Content;
 use crate::wire::Position;
 use crate::{Entry, Fault, GroupId, Log};
 
@@ -22,6 +23,7 @@ pub(crate) type SharedLog = Rc<RefCell<Box<dyn Log>>>;
 pub(crate) struct Journal {
     group: GroupId,
     log: SharedLog,
+    /// For Raft to start from.
     pub members: ConfState,
     /// As Raft last handed it over, so it never runs ahead of the entries here.
     pub hard_state: HardState,
@@ -223,7 +225,13 @@ impl raft::Storage for Journal {
 
 impl Entry {
     pub(crate) fn into_raft(self) -> eraftpb::Entry {
-        eraftpb::Entry { index: self.index, term: self.term, data: self.data, ..Default::default() }
+        let Entry { index, term, data } = self;
+        // Raft must not campaign while it knows of a committed change that it has not applied.
+        let entry_type = match Content::of(&data) {
+            Some(Content::Membership(_)) => eraftpb::EntryType::EntryConfChangeV2,
+            _ => eraftpb::EntryType::EntryNormal,
+        };
+        eraftpb::Entry { entry_type, index, term, data, ..Default::default() }
     }
 
     pub(crate) fn from_raft(entry: eraftpb::Entry) -> Entry {

@@ -13,16 +13,22 @@
 //! [`Replicas::sync`] and turn again; otherwise sleep until [`Replicas::wake_at`].
 
 mod checkpoint;
+mod content;
 mod disk;
 mod fault;
+mod groups;
 mod journal;
 mod leadership;
+mod membership;
 mod metrics;
 mod node;
 mod outbox;
+mod placement;
 mod recovery;
 mod replica;
 mod replicas;
+pub mod rescue;
+mod roster;
 mod rows;
 mod settings;
 mod state;
@@ -30,21 +36,23 @@ mod view;
 mod wire;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 pub use disk::{Change, Cursor, Disk, Entry, Job, Log, Slot, Store};
 pub use fault::Fault;
 pub use leadership::{Leader, Urgency};
+pub use membership::Voter;
 pub use replicas::Replicas;
 pub use rows::Rows;
 pub use settings::Settings;
 pub use view::View;
 
 /// A Raft group. Each has a key space of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GroupId(pub u32);
 
-/// A node, as a member of groups.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// A node, as a member of groups. A member's id fits in 32 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct MemberId(pub u64);
 
 /// Names a barrier. A group's rounds start at 1 and settle in order.
@@ -54,8 +62,10 @@ pub struct Round(pub u64);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Group {
     pub id: GroupId,
-    /// In order of preference as leader.
+    /// The nodes where it is wanted, in order of preference as leader.
     pub members: Vec<MemberId>,
+    /// Its first voters. A cluster's first groups have none here, as they are not known yet.
+    pub founders: Vec<Voter>,
 }
 
 /// What a turn asks of its host. A turn only adds to it.
@@ -89,4 +99,14 @@ pub struct Status {
     pub applied: u64,
     /// The replica waits for a snapshot, is taking one in, or is not yet whole after one.
     pub receiving_snapshot: bool,
+    pub voters: Vec<Voter>,
+    /// While voters are changing, the old ones.
+    pub outgoing: Vec<Voter>,
+    pub learners: Vec<Voter>,
+    /// Whether this replica is among the voters.
+    pub votes: bool,
+    /// How often, since the node started, it was thrown away for differing from a quorum.
+    pub scrub_failures: u32,
+    /// The voters are exactly the wanted nodes as they now are, as far as this node knows.
+    pub is_placed: bool,
 }

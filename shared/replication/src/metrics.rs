@@ -15,6 +15,8 @@ pub(crate) struct Metrics {
     pub checkpoints: IntCounter,
     pub snapshots_sent: IntCounter,
     pub snapshots_installed: IntCounter,
+    pub scrubbed_pieces: IntCounter,
+    pub scrub_mismatches: IntCounter,
 }
 
 pub(crate) static METRICS: LazyLock<Metrics> =
@@ -50,6 +52,14 @@ fn register() -> prometheus::Result<Metrics> {
         snapshots_installed: register_int_counter!(
             "sextant_snapshots_installed_total",
             "Snapshots received and made current"
+        )?,
+        scrubbed_pieces: register_int_counter!(
+            "sextant_scrubbed_pieces_total",
+            "Pieces of this node's replicas whose checksum was taken for comparison"
+        )?,
+        scrub_mismatches: register_int_counter!(
+            "sextant_scrub_mismatches_total",
+            "Replicas on this node that differed from a quorum, and were thrown away"
         )?,
     })
 }

@@ -1,10 +1,14 @@
 //! What all the replicas of one node share.
 
-use std::collections::BTreeSet;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::time::Duration;
 
+use crate::journal::SharedLog;
 use crate::outbox::Outbox;
-use crate::{Fault, Job, MemberId, Settings, Slot, Store};
+use crate::roster::Roster;
+use crate::{Disk, Fault, Group, Job, MemberId, Settings, Slot, Store};
 
 /// How far checkpoints have fallen behind the writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,10 +36,13 @@ impl Pressure {
 }
 
 pub(crate) struct Node {
-    pub me: MemberId,
+    pub roster: Roster,
+    pub zones: BTreeMap<MemberId, u32>,
     pub settings: Settings,
     /// As of the latest turn.
     pub now: Duration,
+    pub ticks: usize,
+    pub groups_led: u32,
     pub random: fastrand::Rng,
     pub links_up: BTreeSet<MemberId>,
     /// Links that have gone down, as against those that have not come up yet.
@@ -43,10 +50,29 @@ pub(crate) struct Node {
     pub outbox: Outbox,
     pub is_draining: bool,
     pub pressure: Pressure,
+    pub log: SharedLog,
+    /// Nothing is kept, so there is nothing to sync and nowhere to checkpoint to.
+    pub is_volatile: bool,
     pub store: Box<dyn Store>,
+    /// The highest that any slot has had.
+    pub generation: u32,
+    pub snapshots_in: Permits,
+    pub snapshots_out: Permits,
+    /// When the chunks received so far will have been paid for at the rate of copying.
+    pub copying_until: Duration,
     pub jobs: Jobs,
     /// Slots to remove once the log durably says that they are not current.
     pub stale_slots: Vec<Slot>,
+}
+
+/// Bounds how many of something there are at once. Dropping a permit gives it back.
+#[derive(Default)]
+pub(crate) struct Permits(Rc<()>);
+
+impl Permits {
+    pub fn take(&self, limit: usize) -> Option<Rc<()>> {
+        (Rc::strong_count(&self.0) <= limit.max(1)).then(|| self.0.clone())
+    }
 }
 
 /// Names a job that was given to the store.
@@ -70,6 +96,42 @@ impl Jobs {
 }
 
 impl Node {
+    pub fn new(
+        me: MemberId,
+        founding: &[Group],
+        settings: Settings,
+        disk: Disk,
+        seed: u64,
+        now: Duration,
+    ) -> Result<Node, Fault> {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (is_volatile, log) = (disk.log.is_volatile(), Rc::new(RefCell::new(disk.log)));
+        let roster = Roster::open(me, founding, &log, &mut random)?;
+        Ok(Node {
+            outbox: Outbox::new(roster.me()),
+            roster,
+            zones: BTreeMap::new(),
+            settings,
+            now,
+            ticks: 0,
+            groups_led: 0,
+            random,
+            links_up: BTreeSet::new(),
+            links_lost: BTreeSet::new(),
+            is_draining: false,
+            pressure: Pressure::Low,
+            log,
+            is_volatile,
+            store: disk.store,
+            generation: 0,
+            snapshots_in: Permits::default(),
+            snapshots_out: Permits::default(),
+            copying_until: now,
+            jobs: Jobs::default(),
+            stale_slots: Vec::new(),
+        })
+    }
+
     pub fn begin(&mut self, job: Job) -> Ticket {
         self.store.begin(job);
         self.jobs.begun += 1;

@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::wire::{Message, VERSION, append};
-use crate::{GroupId, MemberId};
+use crate::wire::{Address, Message, VERSION, append};
+use crate::{MemberId, Voter};
 
 /// Beyond this, waiting for more saves nothing.
 const FULL_BYTES: usize = 256 << 10;
 
-#[derive(Default)]
 pub(crate) struct Outbox {
+    header: Vec<u8>,
     queues: BTreeMap<MemberId, Queue>,
 }
 
@@ -26,29 +26,40 @@ struct Queue {
     due: Option<Duration>,
 }
 
-fn push(packet: &mut Vec<u8>, group: GroupId, message: &Message) {
+fn push(packet: &mut Vec<u8>, header: &[u8], to: Voter, address: Address, message: &Message) {
     if packet.is_empty() {
         packet.reserve(256);
-        packet.push(VERSION);
+        packet.extend_from_slice(header);
     }
-    append(packet, &(group.0, message));
+    // The same bytes as an `Envelope`, without moving the message into one.
+    append(packet, &(to.incarnation(), address, message));
 }
 
 impl Outbox {
+    pub fn new(me: Voter) -> Outbox {
+        let mut header = vec![VERSION];
+        append(&mut header, &me);
+        Outbox { header, queues: BTreeMap::new() }
+    }
+
     /// With the next flush.
-    pub fn send(&mut self, to: MemberId, group: GroupId, message: &Message) {
-        push(&mut self.queues.entry(to).or_default().ready, group, message);
+    pub fn send(&mut self, to: Voter, address: Address, message: &Message) {
+        let queue = self.queues.entry(to.member()).or_default();
+        push(&mut queue.ready, &self.header, to, address, message);
     }
 
     /// No later than `due`, and in order with all else that is sent this way.
-    pub fn send_by(&mut self, due: Duration, to: MemberId, group: GroupId, message: &Message) {
-        let queue = self.queues.entry(to).or_default();
-        push(&mut queue.waiting, group, message);
+    pub fn send_by(&mut self, due: Duration, to: Voter, address: Address, message: &Message) {
+        let queue = self.queues.entry(to.member()).or_default();
+        push(&mut queue.waiting, &self.header, to, address, message);
         queue.due = Some(queue.due.map_or(due, |earlier| earlier.min(due)));
     }
 
     pub fn due(&self) -> Option<Duration> {
-        self.queues.values().filter_map(|queue| queue.due).min()
+        self.queues
+            .values()
+            .filter_map(|it| if it.ready.is_empty() { it.due } else { Some(Duration::ZERO) })
+            .min()
     }
 
     pub fn flush(&mut self, now: Duration, packets: &mut Vec<(MemberId, Bytes)>) {
@@ -56,7 +67,7 @@ impl Outbox {
             let mut packet = std::mem::take(&mut queue.ready);
             if queue.due.take_if(|due| *due <= now || queue.waiting.len() >= FULL_BYTES).is_some() {
                 let answers = std::mem::replace(&mut packet, std::mem::take(&mut queue.waiting));
-                packet.extend_from_slice(answers.get(1..).unwrap_or_default());
+                packet.extend_from_slice(answers.get(self.header.len()..).unwrap_or_default());
             }
             if !packet.is_empty() {
                 packets.push((*to, packet.into()));

@@ -8,31 +8,41 @@ mod election;
 mod inbound;
 mod office;
 mod outbound;
+mod rescued;
+mod reshape;
+mod scrub;
 mod snapshot_in;
 mod snapshot_out;
 
 use std::time::Duration;
 
-use raft::eraftpb::{self, ConfState};
-use raft::{RawNode, StateRole};
+use raft::eraftpb;
+use raft::{INVALID_ID, RawNode, StateRole};
 
 use self::election::Election;
 use self::office::Office;
+pub(crate) use self::reshape::Wish;
+use self::scrub::Scrub;
 use self::snapshot_in::Intake;
 use self::snapshot_out::Sending;
+use crate::content::Content;
+use crate::groups::Tombstone;
 use crate::journal::Journal;
+use crate::membership::Membership;
 use crate::node::{Node, Pressure};
-use crate::recovery::Saved;
+use crate::recovery::{Record, Saved};
 use crate::state::State;
-use crate::wire::raft_id;
-use crate::{Change, Entry, Fault, Group, GroupId, MemberId, Notice, Status};
+use crate::wire::Address;
+use crate::{Change, Entry, Fault, GroupId, Notice, Status, Voter};
 
 /// How many appends a follower may leave unanswered before its leader sends it no more.
 const APPENDS_IN_FLIGHT: usize = 16;
 
 /// Another member, as this one sees it when it leads.
 struct Peer {
-    id: MemberId,
+    id: Voter,
+    /// The entry that made it a member, if this replica led then.
+    joined_at: u64,
     is_preferred_to_me: bool,
     /// For how many more ticks its word stands that it could take over.
     willing_ticks: usize,
@@ -41,15 +51,34 @@ struct Peer {
     sending: Option<Sending>,
 }
 
+impl Peer {
+    fn new(id: Voter, joined_at: u64) -> Peer {
+        Peer {
+            id,
+            joined_at,
+            is_preferred_to_me: false,
+            willing_ticks: 0,
+            was_prodded: false,
+            sending: None,
+        }
+    }
+}
+
 pub(crate) struct Replica {
-    group: GroupId,
+    pub group: GroupId,
+    /// Ahead of the membership's while a rescue has this replica frozen.
+    epoch: u32,
+    membership: Membership,
+    wish: Wish,
     /// In order of preference.
     peers: Vec<Peer>,
     raft: RawNode<Journal>,
-    /// `None` after the store was lost, until a snapshot has arrived.
+    /// `None` in a new member or after damage, until a snapshot has arrived.
     pub state: Option<State>,
-    /// The highest generation that a slot of this group may have in the store.
-    generation: u32,
+    /// It is to be deleted, and was not a member as of this entry.
+    pub doomed_at: Option<u64>,
+    /// The backlog as it was last added to the node's.
+    pub counted_bytes: (usize, usize),
     /// Something has happened that the next turn must look at.
     pub has_news: bool,
     pub needs_sync: bool,
@@ -61,21 +90,23 @@ pub(crate) struct Replica {
     election: Election,
     office: Office,
     intake: Intake,
+    scrub: Scrub,
     transfers_begun: u64,
 }
 
 impl Replica {
     pub fn new(
-        group: Group,
+        group: GroupId,
         mut journal: Journal,
         state: Option<State>,
-        generation: u32,
+        membership: Membership,
+        epoch: u32,
         node: &Node,
     ) -> Result<Replica, Fault> {
         let settings = &node.settings;
-        journal.members = ConfState::from((group.members.iter().copied().map(raft_id), []));
+        journal.members = membership.to_raft();
         let config = raft::Config {
-            id: raft_id(node.me),
+            id: node.roster.me().0,
             applied: journal.hard_state.commit,
             heartbeat_tick: settings.heartbeat_ticks,
             election_tick: settings.election_ticks,
@@ -91,21 +122,17 @@ impl Replica {
         };
         let raft = RawNode::new(&config, journal, &slog::Logger::root(slog::Discard, slog::o!()))
             .map_err(|error| Fault::Refused(format!("bad replication settings: {error}")))?;
-        let rank = |id: MemberId| group.members.iter().position(|member| *member == id);
-        let peers = group.members.iter().filter(|id| **id != node.me).map(|&id| Peer {
-            id,
-            is_preferred_to_me: rank(id) < rank(node.me),
-            willing_ticks: 0,
-            was_prodded: false,
-            sending: None,
-        });
-        Ok(Replica {
-            group: group.id,
-            peers: peers.collect(),
+        let mut replica = Replica {
+            group,
+            epoch,
+            membership,
+            wish: Wish::default(),
+            peers: Vec::new(),
             election: Election::new(raft.raft.term),
             raft,
             state,
-            generation,
+            doomed_at: None,
+            counted_bytes: (0, 0),
             has_news: true,
             // What was read at the start may have been written by a process that died before it
             // could sync.
@@ -115,11 +142,38 @@ impl Replica {
             withheld: None,
             office: Office::default(),
             intake: Intake::default(),
+            scrub: Scrub::default(),
             transfers_begun: 0,
-        })
+        };
+        replica.list_peers();
+        Ok(replica)
     }
 
-    fn is_raft_leader(&self) -> bool {
+    fn me(&self) -> Voter {
+        Voter(self.raft.raft.id)
+    }
+
+    fn address(&self) -> Address {
+        Address { group: self.group, epoch: self.epoch }
+    }
+
+    fn known_leader(&self) -> Option<Voter> {
+        Some(self.raft.raft.leader_id).filter(|id| *id != INVALID_ID).map(Voter)
+    }
+
+    fn step_down(&mut self) {
+        let term = self.raft.raft.term;
+        self.raft.raft.become_follower(term, INVALID_ID);
+        self.has_news = true;
+    }
+
+    /// For a leader that is not handing over. Returns the entry's index.
+    fn propose(&mut self, content: &Content) -> u64 {
+        self.raft.propose(Vec::new(), content.encode()).expect("a leader takes every proposal");
+        self.raft.raft.raft_log.last_index()
+    }
+
+    pub fn is_raft_leader(&self) -> bool {
         self.raft.raft.state == StateRole::Leader
     }
 
@@ -129,16 +183,26 @@ impl Replica {
 
     /// How far the peer's log is known to match. Only a leader knows.
     fn matched(&self, peer: &Peer) -> u64 {
-        self.raft.raft.prs().get(raft_id(peer.id)).map_or(0, |progress| progress.matched)
+        self.raft.raft.prs().get(peer.id.0).map_or(0, |progress| progress.matched)
     }
 
     /// When this replica next needs a turn, apart from ticks.
     pub fn due(&self, node: &Node) -> Option<Duration> {
         let may_acknowledge = self.withheld.is_some() && node.pressure < Pressure::High;
-        if self.has_news || may_acknowledge || self.intake.is_due(node) {
+        if self.has_news || may_acknowledge {
             return Some(Duration::ZERO);
         }
-        self.office.due(&node.settings).or(self.election.campaign_at)
+        let times =
+            [self.office.due(&node.settings), self.election.campaign_at, self.intake.due(node)];
+        times.into_iter().flatten().min()
+    }
+
+    /// Whether it may need a turn or a sync before the next tick, even if nothing touches it.
+    pub fn is_busy(&self, node: &Node) -> bool {
+        self.needs_sync
+            || self.withheld.is_some()
+            || self.intake.is_active()
+            || self.due(node).is_some()
     }
 
     pub fn turn(
@@ -151,6 +215,10 @@ impl Replica {
             return Ok(());
         }
         self.has_news = false;
+        if self.doomed_at.is_some() {
+            self.keep_office(node, notices);
+            return Ok(());
+        }
         if is_tick {
             self.tick(node);
         }
@@ -159,19 +227,30 @@ impl Replica {
         self.release_messages(node);
         loop {
             self.keep_office(node, notices);
+            if is_tick || !self.membership.outgoing.is_empty() {
+                self.reshape(node);
+            }
             if !self.raft.has_ready() {
                 break;
             }
             self.handle_ready(node)?;
         }
-        self.send_snapshots(node)?;
+        self.send_snapshots(node);
         self.evict(node);
         self.raft.store().fault.take().map_or(Ok(()), Err)
     }
 
     fn tick(&mut self, node: &mut Node) {
         if self.is_raft_leader() {
+            let (is_idle, queued) = (self.is_idle(node), self.raft.raft.msgs.len());
             self.raft.tick();
+            if is_idle {
+                self.raft.raft.msgs.truncate(queued);
+                // All of a node's idle groups pick the same ticks, and share the packets.
+                if node.ticks.is_multiple_of(node.settings.idle_heartbeat_ticks()) {
+                    self.raft.ping();
+                }
+            }
         } else {
             // Raft's own tick would also campaign, which is the election's decision.
             self.raft.raft.election_elapsed += 1;
@@ -183,6 +262,41 @@ impl Replica {
         self.office.tick(self.raft.raft.raft_log.committed);
         self.tick_sending(node);
         self.tick_intake(node);
+        self.tick_scrub(node);
+        if self.known_leader().is_none() && node.ticks.is_multiple_of(node.settings.election_ticks)
+        {
+            self.inquire(node);
+        }
+    }
+
+    /// Whether every follower that can be reached has all there is, and knows it.
+    fn is_idle(&self, node: &Node) -> bool {
+        let raft = &self.raft.raft;
+        let is_told = |peer: &Peer| {
+            let progress = raft.prs().get(peer.id.0);
+            !node.links_up.contains(&peer.id.member())
+                || peer.willing_ticks > 0
+                    && progress.is_some_and(|it| {
+                        it.matched.min(it.committed_index) == raft.raft_log.last_index()
+                    })
+        };
+        raft.pending_read_count() == 0 && !node.is_draining && self.peers.iter().all(is_told)
+    }
+
+    fn apply(&mut self, entry: &Entry, node: &mut Node) -> Result<(), Fault> {
+        if let Some(state) = &mut self.state {
+            state.apply(entry, &*node.store)?;
+        }
+        match Content::of(&entry.data) {
+            Some(Content::Membership(it)) => {
+                self.adopt(Membership { index: entry.index, ..it }, node)
+            }
+            Some(Content::Check { from, bytes }) => {
+                self.run_check(entry.index, from.0, bytes, node)?
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     fn handle_ready(&mut self, node: &mut Node) -> Result<(), Fault> {
@@ -198,10 +312,8 @@ impl Replica {
         if let Some(hard_state) = ready.hs() {
             journal.hard_state = hard_state.clone();
         }
-        if let Some(state) = &mut self.state {
-            for entry in ready.take_committed_entries() {
-                state.apply(&Entry::from_raft(entry), &*node.store)?;
-            }
+        for entry in ready.take_committed_entries() {
+            self.apply(&Entry::from_raft(entry), node)?;
         }
         for read in ready.read_states() {
             self.office.confirm(&read.request_ctx);
@@ -223,7 +335,7 @@ impl Replica {
         let mut through = self.raft.raft.raft_log.applied;
         if self.is_raft_leader() && self.raft.store().cached_bytes() < node.settings.unapplied_bytes
         {
-            let linked = self.peers.iter().filter(|peer| node.links_up.contains(&peer.id));
+            let linked = self.peers.iter().filter(|peer| node.links_up.contains(&peer.id.member()));
             through = linked.map(|peer| self.matched(peer)).fold(through, u64::min);
         }
         self.raft.mut_store().evict(through);
@@ -238,17 +350,29 @@ impl Replica {
             commit: journal.hard_state.commit,
             floor: journal.floor(),
             last: journal.last(),
-            generation: state.map_or(self.generation, |state| state.slot.generation),
-            is_hollow: state.is_none(),
+            epoch: self.epoch,
+            membership: self.membership.clone(),
+            generation: state.map(|state| state.slot.generation),
             checkpoint: state.map_or(0, |state| state.checkpoint),
             whole_at: state.map_or(0, |state| state.whole_at),
         };
-        Change {
-            group: self.group,
-            floor: saved.floor.index,
-            entries: journal.take_unwritten(),
-            state: postcard::to_stdvec(&saved).expect("writing to memory cannot fail"),
-        }
+        let change = Change::of_state(self.group, saved.floor.index, &Record::Held(saved));
+        Change { entries: journal.take_unwritten(), ..change }
+    }
+
+    pub fn doom(&mut self, as_of: u64) {
+        self.doomed_at = Some(as_of);
+        self.step_down();
+    }
+
+    /// Returns what is to be remembered of it, and its last index.
+    pub fn dismantle(mut self, node: &mut Node) -> (Tombstone, u64) {
+        tracing::info!(group = self.group.0, "deleted a replica that is no longer wanted here");
+        self.intake.abandon(node);
+        node.stale_slots.extend(self.state.map(|state| state.slot));
+        let (raft, version) =
+            (&self.raft.raft, (self.membership.epoch, self.doomed_at.unwrap_or(0)));
+        (Tombstone { version, term: raft.term, vote: raft.vote }, raft.store().last())
     }
 
     pub fn synced(&mut self) {
@@ -261,7 +385,6 @@ impl Replica {
     /// For a node that keeps no log.
     pub fn skip_sync(&mut self) {
         let applied = self.applied();
-        self.raft.mut_store().take_unwritten();
         self.raft.mut_store().truncate(applied);
         self.synced();
     }
@@ -295,13 +418,19 @@ impl Replica {
         peers.map(|peer| committed.saturating_sub(self.matched(peer))).max().unwrap_or(0)
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self, node: &Node) -> Status {
         Status {
             group: self.group,
             term: self.raft.raft.term,
             leads: self.is_raft_leader(),
             committed: self.raft.raft.raft_log.committed,
             applied: self.applied(),
+            voters: self.membership.voters.clone(),
+            outgoing: self.membership.outgoing.clone(),
+            learners: self.membership.learners.clone(),
+            votes: self.membership.epoch == self.epoch && self.membership.may_vote(self.me()),
+            scrub_failures: self.scrub.failures,
+            is_placed: self.is_placed(node),
             receiving_snapshot: self.intake.is_active()
                 || !self.state.as_ref().is_some_and(State::is_whole),
         }

@@ -1,29 +1,26 @@
 //! All the groups of one node, driven by one loop and made durable by one sync.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
 
 use crate::checkpoint::Checkpoint;
-use crate::journal::SharedLog;
+use crate::groups::Groups;
 use crate::metrics::METRICS;
-use crate::node::{Jobs, Node, Pressure};
-use crate::outbox::Outbox;
+use crate::node::{Node, Pressure};
+use crate::placement::{self, Placement};
 use crate::replica::Replica;
-use crate::wire;
+use crate::rescue::{self, Order, Report};
+use crate::wire::{self, Envelope, Message};
 use crate::{
-    Disk, Fault, Group, GroupId, Leader, MemberId, Output, Settings, Status, View, recovery,
+    Disk, Fault, Group, GroupId, Leader, MemberId, Output, Settings, Status, View, Voter, recovery,
 };
 
 pub struct Replicas {
-    groups: BTreeMap<GroupId, Replica>,
+    groups: Groups,
     node: Node,
-    log: SharedLog,
-    /// Nothing is kept, so there is nothing to sync and nowhere to checkpoint to.
-    is_volatile: bool,
+    placement: Placement,
     checkpoint: Checkpoint,
     next_tick: Duration,
     /// After a fault, what is in memory may be ahead of the disk for good.
@@ -31,118 +28,144 @@ pub struct Replicas {
 }
 
 impl Replicas {
-    /// Recovers from `disk`. Every link counts as down until [`Replicas::link_up`].
+    /// Recovers whatever groups `disk` holds. Every link counts as down until
+    /// [`Replicas::link_up`].
+    ///
+    /// `founding` is every first group of the cluster, whether this node is in it or not. They are
+    /// made only if all their nodes are empty. `seed` must differ between a node's starts.
     pub fn open(
         me: MemberId,
-        groups: Vec<Group>,
+        founding: Vec<Group>,
         settings: Settings,
         disk: Disk,
         seed: u64,
         now: Duration,
     ) -> Result<Replicas, Fault> {
-        let is_volatile = disk.log.is_volatile();
-        check(me, &groups, is_volatile)?;
-        let log = Rc::new(RefCell::new(disk.log));
-        let mut node = Node {
-            me,
-            settings,
-            now,
-            random: fastrand::Rng::with_seed(seed),
-            links_up: BTreeSet::new(),
-            links_lost: BTreeSet::new(),
-            outbox: Outbox::default(),
-            is_draining: false,
-            pressure: Pressure::Low,
-            store: disk.store,
-            jobs: Jobs::default(),
-            stale_slots: Vec::new(),
-        };
-        let groups = recovery::recover(groups, &log, &mut node)?;
+        placement::check(&founding)?;
+        if disk.log.is_volatile() && founding.iter().any(|group| group.members != [me]) {
+            return Err(Fault::Refused("a group of several members needs a log on disk".into()));
+        }
+        let mut node = Node::new(me, &founding, settings, disk, seed, now)?;
+        let mut groups = recovery::recover(&mut node)?;
+        let mut placement = Placement::new(founding, &mut groups);
+        if node.roster.try_founding() {
+            placement.found_cluster(&mut groups, &mut node)?;
+        }
         let checkpoint = Checkpoint::default();
-        Ok(Replicas { groups, node, log, is_volatile, checkpoint, next_tick: now, fault: None })
+        Ok(Replicas { groups, node, placement, checkpoint, next_tick: now, fault: None })
     }
 
-    /// A packet that is malformed, or is not from a member of its group, is dropped.
+    /// Says where every group of the cluster is wanted, and in which zone each node is. Leaders
+    /// move their groups there by themselves.
+    ///
+    /// A node that is among a group's founders, and has never held it, makes it. A mistake in the
+    /// list fails the next turn.
+    pub fn place(&mut self, groups: Vec<Group>, zones: BTreeMap<MemberId, u32>) {
+        self.node.zones = zones;
+        let _ = self.guarded(|it| it.placement.place(groups, &mut it.groups, &mut it.node));
+    }
+
+    /// A packet that is malformed is dropped.
     pub fn receive(&mut self, from: MemberId, packet: Bytes) -> Result<(), Fault> {
         self.guarded(|this| {
-            let Some(messages) = wire::unpack(&packet) else {
+            let unpacked = wire::unpack(&packet).filter(|(sender, _)| sender.member() == from);
+            let Some((sender, envelopes)) = unpacked else {
                 tracing::debug!(from = from.0, "dropped a malformed packet");
                 return Ok(());
             };
-            for (group, message) in messages {
-                if let Some(replica) = this.groups.get_mut(&group) {
-                    replica.receive(from, message, &packet, &mut this.node)?;
-                }
-            }
-            Ok(())
+            this.node.roster.heard_from(sender);
+            envelopes.into_iter().try_for_each(|envelope| this.deliver(sender, envelope, &packet))
         })
+    }
+
+    fn deliver(&mut self, from: Voter, envelope: Envelope, packet: &Bytes) -> Result<(), Fault> {
+        let (Envelope { to, address, message }, node) = (envelope, &mut self.node);
+        let is_for_me = to == node.roster.me().incarnation();
+        if let Message::Hello(hello) = message {
+            if node.roster.receive(from, hello, is_for_me) {
+                self.placement.found_cluster(&mut self.groups, node)?;
+            }
+        } else if !is_for_me {
+            node.roster.greet(from);
+        } else if let Some(replica) = self.groups.get_mut(address.group) {
+            replica.receive(from, address.epoch, message, packet, node)?;
+        } else if let Message::Invitation(membership) = message {
+            self.placement.accept_invitation(address.group, membership, &mut self.groups, node)?;
+        } else if message.is_heartbeat() {
+            node.outbox.send(from, address, &Message::Absent);
+        }
+        Ok(())
     }
 
     pub fn link_up(&mut self, peer: MemberId) {
         self.node.links_up.insert(peer);
         self.node.links_lost.remove(&peer);
-        self.groups.values_mut().for_each(|replica| replica.link_up(peer));
+        self.node.roster.forget(peer);
+        self.groups.iter_mut().for_each(|replica| replica.link_up(peer));
     }
 
     /// Hurries the election in the groups that `peer` led.
     pub fn link_down(&mut self, peer: MemberId) {
         if self.node.links_up.remove(&peer) {
-            self.node.links_lost.insert(peer);
-            self.groups.values_mut().for_each(|replica| replica.link_down(peer));
+            // Routers come and go under ever new names, none of which a storage node can have.
+            self.node.links_lost.extend(u32::try_from(peer.0).map(|_| peer));
+            self.node.roster.forget(peer);
+            self.groups.iter_mut().for_each(|replica| replica.link_down(peer));
         }
     }
 
     /// Ticks, proposes what is staged, readies entries for the log and applies what is committed.
     pub fn turn(&mut self, now: Duration, output: &mut Output) -> Result<(), Fault> {
-        self.guarded(|this| {
-            this.node.now = now;
-            this.node.poll_store()?;
-            let is_tick = now >= this.next_tick;
+        self.guarded(|Replicas { groups, node, checkpoint, next_tick, .. }| {
+            node.now = now;
+            node.poll_store()?;
+            let is_tick = now >= *next_tick;
             if is_tick {
-                this.next_tick = now + this.node.settings.tick;
-                let lag = this.groups.values().map(Replica::lag).max();
-                METRICS.replica_lag.set(lag.unwrap_or(0) as i64);
+                *next_tick = now + node.settings.tick;
+                node.ticks += 1;
+                node.roster.should_ask = true;
+                node.groups_led = groups.iter().filter(|it| it.is_raft_leader()).count() as u32;
+                METRICS.replica_lag.set(groups.iter().map(Replica::lag).max().unwrap_or(0) as i64);
+                METRICS.write_behind_bytes.set(groups.backlog_bytes.0 as i64);
             }
-            for replica in this.groups.values_mut() {
-                replica.turn(is_tick, &mut this.node, &mut output.notices)?;
-                while this.is_volatile && replica.needs_sync {
-                    replica.skip_sync();
-                    replica.turn(false, &mut this.node, &mut output.notices)?;
+            if !node.is_volatile {
+                checkpoint.turn(groups, node);
+            }
+            groups.turn(is_tick, node, &mut output.notices)?;
+            if node.is_volatile {
+                while groups.needs_sync() {
+                    groups.take_changes();
+                    groups.for_each_unsynced(Replica::skip_sync);
+                    groups.turn(false, node, &mut output.notices)?;
                 }
+                node.roster.needs_sync = false;
+            } else {
+                let (table, log) = groups.backlog_bytes;
+                node.pressure = Pressure::of(table, log, &node.settings);
             }
-            if !this.is_volatile {
-                this.checkpoint.turn(&mut this.groups, &mut this.node);
-                this.measure_pressure();
-            }
-            this.node.outbox.flush(now, &mut output.packets);
+            node.roster.send_mail(&node.links_up, &mut node.outbox);
+            node.outbox.flush(now, &mut output.packets);
             Ok(())
         })
     }
 
-    fn measure_pressure(&mut self) {
-        let backlogs = self.groups.values().map(Replica::backlog_bytes);
-        let (table, log) = backlogs.fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
-        self.node.pressure = Pressure::of(table, log, &self.node.settings);
-        METRICS.write_behind_bytes.set(table as i64);
-    }
-
     pub fn needs_sync(&self) -> bool {
-        self.groups.values().any(|replica| replica.needs_sync)
+        self.node.roster.needs_sync || self.groups.needs_sync()
     }
 
     /// One blocking write and sync for all groups. Send the output first, and turn afterwards.
     pub fn sync(&mut self) -> Result<(), Fault> {
-        self.guarded(|this| {
-            let unsynced = this.groups.values_mut().filter(|replica| replica.needs_sync);
-            let changes: Vec<_> = unsynced.map(Replica::take_change).collect();
+        self.guarded(|Replicas { groups, node, checkpoint, .. }| {
+            let mut changes = groups.take_changes();
+            changes.extend(node.roster.take_change());
             if changes.is_empty() {
                 return Ok(());
             }
-            this.log.borrow_mut().write(changes)?;
-            this.groups.values_mut().filter(|replica| replica.needs_sync).for_each(Replica::synced);
-            this.checkpoint.synced(&mut this.node);
-            for slot in this.node.stale_slots.drain(..) {
-                this.node.store.remove(slot);
+            node.log.borrow_mut().write(changes)?;
+            groups.for_each_unsynced(Replica::synced);
+            checkpoint.synced(node);
+            for slot in node.stale_slots.drain(..) {
+                node.store.remove(slot);
             }
             Ok(())
         })
@@ -151,19 +174,22 @@ impl Replicas {
     /// When to turn next if nothing arrives. It is in the past if there is work to do.
     pub fn wake_at(&self) -> Duration {
         let node = &self.node;
+        if node.roster.has_mail() || self.checkpoint.is_due(node) || self.fault.is_some() {
+            return Duration::ZERO;
+        }
         let poll = (!node.jobs.is_idle()).then(|| node.now + node.settings.store_poll);
-        let due = self.groups.values().filter_map(|replica| replica.due(node));
+        let due = self.groups.active().filter_map(|replica| replica.due(node));
         due.chain(poll).chain(node.outbox.due()).fold(self.next_tick, Duration::min)
     }
 
     /// `None` unless this node still leads in that very term, and has said so with `Leading`.
     pub fn leader(&mut self, group: GroupId, term: u64) -> Option<Leader<'_>> {
-        self.groups.get_mut(&group).filter(|_| self.fault.is_none())?.leader(term, &self.node)
+        self.groups.get_mut(group).filter(|_| self.fault.is_none())?.leader(term, &self.node)
     }
 
     /// The committed state, which may be stale. `None` if this node has none that may be served.
     pub fn applied(&self, group: GroupId) -> Option<View<'_>> {
-        let state = self.groups.get(&group)?.state.as_ref()?;
+        let state = self.groups.get(group)?.state.as_ref()?;
         let view = View { unapplied: None, state, store: &*self.node.store };
         (state.is_whole() && self.fault.is_none()).then_some(view)
     }
@@ -171,18 +197,25 @@ impl Replicas {
     /// The process will stop: never campaign again, and want every leadership handed over.
     pub fn drain(&mut self) {
         self.node.is_draining = true;
-        self.groups.values_mut().for_each(|replica| replica.has_news = true);
+        self.groups.iter_mut().for_each(|replica| replica.has_news = true);
     }
 
     /// `Deposed` follows. If no other member takes over, so does a fresh `Leading`.
     pub fn hand_over(&mut self, group: GroupId) {
-        if let Some(replica) = self.groups.get_mut(&group) {
+        if let Some(replica) = self.groups.get_mut(group) {
             replica.hand_over(&self.node);
         }
     }
 
     pub fn status(&self) -> Vec<Status> {
-        self.groups.values().map(Replica::status).collect()
+        self.groups.iter().map(|replica| replica.status(&self.node)).collect()
+    }
+
+    /// Carries out orders of a [`rescue`], syncs, and says what this node holds.
+    pub fn rescue(&mut self, orders: Vec<Order>) -> Result<Report, Fault> {
+        let has_obeyed = rescue::obey(orders, &mut self.groups);
+        self.sync()?;
+        rescue::report(has_obeyed, &self.groups)
     }
 
     fn guarded(&mut self, work: impl FnOnce(&mut Self) -> Result<(), Fault>) -> Result<(), Fault> {
@@ -191,25 +224,4 @@ impl Replicas {
         }
         self.fault.clone().map_or(Ok(()), Err)
     }
-}
-
-fn check(me: MemberId, groups: &[Group], is_volatile: bool) -> Result<(), Fault> {
-    let mut ids = BTreeSet::new();
-    for Group { id, members } in groups {
-        let problem = if !ids.insert(id) {
-            "is listed twice"
-        } else if !members.contains(&me) {
-            "does not have this node as a member"
-        } else if members.iter().collect::<BTreeSet<_>>().len() < members.len() {
-            "lists a member twice"
-        } else if members.contains(&MemberId(u64::MAX)) {
-            "has a member whose number is too large"
-        } else if is_volatile && members.len() > 1 {
-            "has several members, so it needs a log on disk"
-        } else {
-            continue;
-        };
-        return Err(Fault::Refused(format!("group {} {problem}", id.0)));
-    }
-    Ok(())
 }

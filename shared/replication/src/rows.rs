@@ -16,7 +16,7 @@ pub(crate) type Key = SmallVec<[u8; 56]>;
 
 pub(crate) type Range<'a> = btree_map::Range<'a, Key, Option<Bytes>>;
 
-/// The first byte of a batch. Other values are free for entries that change the group itself.
+/// The first byte of a batch, which is how `Content::Writes` is encoded.
 const PUTS_AND_DELETES: u8 = 0;
 
 /// What a row costs in memory beyond its bytes, in a tree whose nodes are two thirds full.
@@ -29,8 +29,8 @@ pub struct Rows {
     bytes: usize,
 }
 
-fn cost(key: &[u8], value: &Option<Bytes>) -> usize {
-    ROW_OVERHEAD_BYTES + key.len() + value.as_ref().map_or(0, Bytes::len)
+pub(crate) fn cost(key: &[u8], value: Option<&Bytes>) -> usize {
+    ROW_OVERHEAD_BYTES + key.len() + value.map_or(0, Bytes::len)
 }
 
 impl Rows {
@@ -62,21 +62,21 @@ impl Rows {
     }
 
     pub(crate) fn insert(&mut self, key: &[u8], value: Option<Bytes>) {
-        self.bytes += cost(key, &value);
+        self.bytes += cost(key, value.as_ref());
         if let Some(old) = self.map.insert(Key::from_slice(key), value) {
-            self.bytes -= cost(key, &old);
+            self.bytes -= cost(key, old.as_ref());
         }
     }
 
     pub(crate) fn remove(&mut self, key: &[u8]) -> Option<Option<Bytes>> {
-        self.map.remove(key).inspect(|old| self.bytes -= cost(key, old))
+        self.map.remove(key).inspect(|old| self.bytes -= cost(key, old.as_ref()))
     }
 
     /// Moves out the first rows of `from..=through`, until they reach `limit_bytes`.
     pub(crate) fn take_piece(&mut self, from: &Key, through: &Key, limit_bytes: usize) -> Rows {
         let mut piece = Rows::default();
         for (key, value) in self.map.extract_if(from..=through, |_, _| true) {
-            piece.bytes += cost(&key, &value);
+            piece.bytes += cost(&key, value.as_ref());
             piece.map.insert(key, value);
             if piece.bytes >= limit_bytes {
                 break;

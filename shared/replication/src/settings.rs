@@ -31,6 +31,14 @@ pub struct Settings {
     pub log_bytes: usize,
     /// The size of a piece of a checkpoint, of a snapshot, or of the log sent to catch a member up.
     pub chunk_bytes: usize,
+    /// How many snapshots a node sends at once, and how many it receives.
+    pub snapshots_at_once: usize,
+    /// How fast a node takes in snapshots, all together.
+    pub copy_bytes_per_second: usize,
+    /// A node starts a check of half a chunk this often, over all the groups that it leads.
+    pub scrub_pause: Duration,
+    /// A group rests for this long, or up to twice as long, before each pass of checks.
+    pub scrub_rest: Duration,
 }
 
 impl Default for Settings {
@@ -48,11 +56,20 @@ impl Default for Settings {
             write_behind_bytes: 128 * MEGABYTE,
             log_bytes: 512 * MEGABYTE,
             chunk_bytes: MEGABYTE / 2,
+            snapshots_at_once: 4,
+            copy_bytes_per_second: 48 * MEGABYTE,
+            scrub_pause: Duration::from_secs(1),
+            scrub_rest: Duration::from_secs(300),
         }
     }
 }
 
 impl Settings {
+    /// A group with nothing to tell its followers sends fewer heartbeats.
+    pub(crate) fn idle_heartbeat_ticks(&self) -> usize {
+        self.heartbeat_ticks.max(self.election_ticks / 3)
+    }
+
     pub(crate) fn election_timeout(&self) -> Duration {
         self.tick * self.election_ticks as u32
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::content::Content;
 use crate::rows::{self, Key, Rows};
 use crate::{Entry, Fault, Slot, Store};
 
@@ -59,7 +60,8 @@ impl State {
             return Ok(());
         }
         assert_eq!(entry.index, self.applied + 1, "entries are applied in order");
-        for write in rows::decode(&entry.data) {
+        let has_writes = matches!(Content::of(&entry.data), Some(Content::Writes) | None);
+        for write in rows::decode(if has_writes { &entry.data } else { &[] }) {
             let malformed = |_| Fault::DamagedLog(format!("entry {} is malformed", entry.index));
             match write.map_err(malformed)? {
                 // A slice would keep the whole packet that it came in alive.

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use crate::leadership::Unapplied;
-use crate::rows::{Range, Rows};
+use crate::rows::{Key, Range, Rows, cost};
 use crate::state::State;
 use crate::{Fault, Store};
 
@@ -45,7 +45,27 @@ impl<'a> View<'a> {
         self.merge(start, Some(end), forward, visit)
     }
 
-    pub(crate) fn merge(
+    /// Visits about `limit_bytes` of rows from `start` on, and says where the next piece starts.
+    pub(crate) fn piece(
+        &self,
+        start: &[u8],
+        limit_bytes: usize,
+        mut visit: impl FnMut(&[u8], &[u8]),
+    ) -> Result<Option<Key>, Fault> {
+        let (mut bytes, mut resume_at) = (0, None);
+        self.merge(start, None, true, &mut |key, value| {
+            if bytes > limit_bytes {
+                resume_at = Some(Key::from_slice(key));
+            } else {
+                bytes += cost(key, Some(&value));
+                visit(key, &value);
+            }
+            resume_at.is_none()
+        })?;
+        Ok(resume_at)
+    }
+
+    fn merge(
         &self,
         start: &[u8],
         end: Option<&[u8]>,

@@ -1,6 +1,6 @@
 //! What members send each other.
 //!
-//! A packet is a version byte and then any number of postcard messages, each for one group. Raft's
+//! A packet is a version byte, its sender, and any number of postcard messages. Raft's
 //! own messages are protobuf types, but its parser never sees bytes from the network: they are
 //! copied field by field, and only the kinds that a peer has reason to send can be expressed.
 
@@ -9,7 +9,9 @@ use raft::eraftpb::{self, MessageType};
 use serde::{Deserialize, Serialize, Serializer};
 use smallvec::SmallVec;
 
-use crate::{GroupId, MemberId, rows};
+use crate::content::Content;
+use crate::membership::Membership;
+use crate::{Entry, GroupId, Voter};
 
 pub(crate) const VERSION: u8 = 1;
 
@@ -43,6 +45,29 @@ pub(crate) fn append(buffer: &mut Vec<u8>, value: &impl Serialize) {
 }
 
 #[derive(Serialize, Deserialize)]
+pub(crate) struct Envelope<'a> {
+    /// The incarnation that it is meant for.
+    pub to: u32,
+    pub address: Address,
+    #[serde(borrow)]
+    pub message: Message<'a>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Address {
+    pub group: GroupId,
+    pub epoch: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Hello {
+    pub wants_answer: bool,
+    /// The sender holds nothing, and knows of no cluster.
+    pub is_empty: bool,
+    pub founders: Vec<Voter>,
+}
+
+#[derive(Serialize, Deserialize)]
 pub(crate) enum Message<'a> {
     #[serde(borrow)]
     Raft(RaftMessage<'a>),
@@ -50,6 +75,32 @@ pub(crate) enum Message<'a> {
     WantSnapshot,
     Chunk(Chunk<'a>),
     Receipt(TransferId, Receipt),
+    /// Between nodes, not replicas.
+    Hello(Hello),
+    /// The answer to a heartbeat for a replica, or a part of its log, that the node does not have.
+    Absent,
+    Invitation(Membership),
+    /// Asks whether the sender is still a member.
+    Inquiry,
+    /// The receiver was not a member once this entry had been applied.
+    Dismissal {
+        as_of: u64,
+    },
+    Checksum {
+        index: u64,
+        checksum: u32,
+    },
+    /// A quorum had another checksum at this entry.
+    Rebuild {
+        index: u64,
+    },
+}
+
+impl Message<'_> {
+    pub fn is_heartbeat(&self) -> bool {
+        let kind = |message: &RaftMessage| KINDS.get(usize::from(message.kind));
+        matches!(self, Message::Raft(it) if kind(it) == Some(&MessageType::MsgHeartbeat))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,7 +113,7 @@ pub(crate) struct RaftMessage<'a> {
     commit_term: u64,
     /// The hint, if this is a refusal.
     reject: Option<u64>,
-    /// Whether the sender could take over as leader.
+    /// Whether the sender has its state and means to stay, so that it could lead.
     pub is_willing: bool,
     #[serde(borrow)]
     context: Blob<'a>,
@@ -89,6 +140,9 @@ pub(crate) struct Chunk<'a> {
     pub transfer: TransferId,
     /// What the sender had applied when the scan began.
     pub start: Position,
+    /// The members as of `start`.
+    pub membership: Membership,
+    /// The first, number zero, is empty: it only asks whether the receiver has room.
     pub number: u64,
     #[serde(borrow)]
     pub rows: Blob<'a>,
@@ -103,15 +157,6 @@ pub(crate) enum Receipt {
     /// The receiver can go on from the snapshot's start.
     Done,
     Refused,
-}
-
-/// Raft keeps zero for "nobody".
-pub(crate) fn raft_id(member: MemberId) -> u64 {
-    member.0.wrapping_add(1)
-}
-
-pub(crate) fn member_id(raft_id: u64) -> MemberId {
-    MemberId(raft_id.wrapping_sub(1))
 }
 
 impl<'a> RaftMessage<'a> {
@@ -132,7 +177,7 @@ impl<'a> RaftMessage<'a> {
     }
 
     /// `None` if no member could have sent this. Its bytes must lie within `packet`.
-    pub fn parse(&self, from: MemberId, packet: &Bytes) -> Option<eraftpb::Message> {
+    pub fn parse(&self, from: Voter, packet: &Bytes) -> Option<eraftpb::Message> {
         let kind = *KINDS.get(usize::from(self.kind))?;
         if !(1..MAX_NUMBER).contains(&self.term) || self.index >= MAX_NUMBER {
             return None;
@@ -142,18 +187,17 @@ impl<'a> RaftMessage<'a> {
             let terms = [self.log_term.max(1)].into_iter().chain(terms).chain([self.term]);
             let is_sound = (self.index == 0) == (self.log_term == 0)
                 && terms.is_sorted()
-                && self.entries.iter().all(|(_, data)| rows::is_well_formed(data.0));
+                && self.entries.iter().all(|(_, data)| Content::is_well_formed(data.0));
             if !is_sound {
                 return None;
             }
         }
         let entries = self.entries.iter().zip(self.index + 1..).map(|((term, data), index)| {
-            let data = packet.slice_ref(data.0);
-            eraftpb::Entry { term: *term, index, data, ..Default::default() }
+            Entry { index, term: *term, data: packet.slice_ref(data.0) }.into_raft()
         });
         Some(eraftpb::Message {
             msg_type: kind,
-            from: raft_id(from),
+            from: from.0,
             term: self.term,
             log_term: self.log_term,
             index: self.index,
@@ -168,14 +212,15 @@ impl<'a> RaftMessage<'a> {
     }
 }
 
-/// The messages of a packet, or `None` if any part of it is malformed.
-pub(crate) fn unpack(packet: &[u8]) -> Option<SmallVec<[(GroupId, Message<'_>); 4]>> {
-    let mut rest = packet.strip_prefix(&[VERSION])?;
-    let mut messages = SmallVec::new();
+/// The sender and the messages of a packet, or `None` if any part of it is malformed.
+pub(crate) fn unpack(packet: &[u8]) -> Option<(Voter, SmallVec<[Envelope<'_>; 4]>)> {
+    let (sender, mut rest) =
+        postcard::take_from_bytes::<Voter>(packet.strip_prefix(&[VERSION])?).ok()?;
+    let mut envelopes = SmallVec::new();
     while !rest.is_empty() {
-        let ((group, message), after) = postcard::take_from_bytes(rest).ok()?;
-        messages.push((GroupId(group), message));
+        let (envelope, after) = postcard::take_from_bytes(rest).ok()?;
+        envelopes.push(envelope);
         rest = after;
     }
-    Some(messages)
+    (sender.incarnation() != 0).then_some((sender, envelopes))
 }

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use sextant_history::{Action as Step, Outcome as Promise};
-use sextant_protocol::{OnConflict, PartitionId, ReplicaStatus};
+use sextant_protocol::{OnConflict, PartitionId, ReplicaStatus, Standing};
 use sextant_replication::GroupId;
 use sextant_storage::Storage;
 
 use crate::chance::ms;
 use crate::client::Client;
 use crate::cluster::{Cluster, Pid, Role};
-use crate::config::Weather;
+use crate::config::{Loss, Weather};
 use crate::lists::Lists;
 use crate::sim::{Sim, Verdict};
 use crate::tables;
@@ -19,9 +19,9 @@ use crate::tables;
 /// The stored format begins each key with the number of its key space.
 const LEDGER_SPACE: [u8; 4] = 7u32.to_be_bytes();
 
-/// The key spaces that no table owns: max-delete, the ids of deleted tables, the ledger's two, and
-/// the receipts for index deliveries.
-const LASTING_SPACES: [u32; 5] = [1, 3, 7, 9, 13];
+/// The key spaces that no table owns: max-delete, the ids of deleted tables, the ledger's two, the
+/// receipts for index deliveries, and the range.
+const LASTING_SPACES: [u32; 6] = [1, 3, 7, 9, 13, 31];
 
 /// Waits until the cluster is whole and idle and its ledger has drained.
 pub(crate) async fn settle(sim: &Sim) -> Verdict {
@@ -96,11 +96,39 @@ fn rows(
     scanned.ok().map(|()| rows)
 }
 
+/// Every wish has come true: each group is on the nodes where it is wanted, and nowhere else.
+pub fn is_in_shape(cluster: &Cluster) -> Verdict {
+    let layout = &cluster.layout;
+    if layout.split.is_some()
+        || layout.partitions().count() < layout.wanted_partitions as usize
+        || layout.nodes.values().any(|node| node.standing != Standing::Active)
+    {
+        return Err(format!("the layout has not settled: {layout:?}"));
+    }
+    for pid in cluster.all(Role::stores) {
+        let status = cluster.storage(pid).ok_or(format!("{pid:?} is not running"))?.status();
+        let wanted = layout.groups().filter(|(_, nodes)| nodes.contains(&pid.node(0)));
+        let is_placed = |it: &ReplicaStatus| it.votes && it.is_placed;
+        if status.layout_version != layout.version
+            || !wanted.map(|(id, _)| id).eq(status.replicas.iter().map(|it| it.partition))
+            || !status.replicas.iter().all(is_placed)
+        {
+            return Err(format!("{pid:?} has {status:?}, and the layout is {layout:?}"));
+        }
+        let may_rot = cluster.config.upheaval.loss == Some(Loss::Rot);
+        if !may_rot && status.replicas.iter().any(|it| it.scrub_failures > 0) {
+            return Err(format!("scrubbing found a replica of {pid:?} to differ"));
+        }
+    }
+    Ok(())
+}
+
 /// Every group has one leader and no backlog, and all its replicas have applied the same entries.
 fn are_level(cluster: &Cluster) -> Verdict {
     if let Some(pid) = cluster.pids().find(|&pid| !cluster.is_alive(pid)) {
         return Err(format!("{pid:?} is not running"));
     }
+    is_in_shape(cluster)?;
     let mut groups: BTreeMap<PartitionId, Vec<ReplicaStatus>> = BTreeMap::new();
     for storage in cluster.all(Role::stores).into_iter().filter_map(|pid| cluster.storage(pid)) {
         for replica in storage.status().replicas {

@@ -45,6 +45,8 @@ impl<'a> Client<'a> {
     }
 
     pub async fn think(&mut self) {
+        let lull = self.sim.cluster().lull();
+        let _ = lull.await;
         let longest = self.config.pace() * self.random.pick(&[0, 1, 1, 4]) / 2;
         self.sim
             .sleep(self.random.between(Duration::from_micros(1), longest.max(ms(1) / 10)))

@@ -32,10 +32,48 @@ pub enum Weather {
     Stormy,
 }
 
+/// How storage nodes lose their data. A run has one of these at most, so that it can be survived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// That many come back with empty disks.
+    Wipe(usize),
+    /// One stays dead until another of its zone has taken its place.
+    Death,
+    /// Three are destroyed, and an operator recovers the cluster.
+    Disaster,
+    /// A replica's data changes silently.
+    Rot,
+}
+
+/// What changes the members or the ranges of groups during a run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Upheaval {
+    pub splits: u32,
+    /// A spare node is added, and perhaps another is removed.
+    pub moves: bool,
+    pub loss: Option<Loss>,
+}
+
+impl Upheaval {
+    fn draw(random: &mut Rng, weather: Weather) -> Upheaval {
+        use Loss::{Death, Disaster, Rot, Wipe};
+        let losses = [Wipe(1), Wipe(1), Wipe(2), Death, Disaster, Disaster, Rot];
+        let loss = (weather == Weather::Stormy && random.one_in(4)).then(|| random.pick(&losses));
+        let moves = match loss {
+            Some(Death) => true,
+            // With a third replica just dismissed, these two could call for a recovery.
+            Some(Wipe(2) | Rot) => false,
+            _ => random.one_in(10),
+        };
+        Upheaval { splits: if random.one_in(4) { random.pick(&[1, 1, 2]) } else { 0 }, moves, loss }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Config {
     pub shape: Shape,
     pub weather: Weather,
+    pub upheaval: Upheaval,
     pub policy: Policy,
     pub settings: Settings,
     /// The usual time for a packet to arrive. Some links and some packets take many times that.
@@ -58,6 +96,7 @@ impl Default for Config {
         Config {
             shape: Shape::Cluster { nodes_per_zone: 2, partitions: 3, coordinators: 2, routers: 2 },
             weather: Weather::Calm,
+            upheaval: Upheaval::default(),
             policy: Policy::default(),
             settings: Settings::default(),
             latency: us(200),
@@ -88,6 +127,10 @@ impl Config {
             },
         };
 
+        let upheaval = match shape == Shape::Solo || weather == Weather::Calm {
+            true => Upheaval::default(),
+            false => Upheaval::draw(random, weather),
+        };
         let latency = random.pick(&[us(100), us(500), ms(2), ms(5)]);
         // Timeouts are short, but leave a healthy cluster time to answer.
         let shortest = ms(400).max(200 * latency);
@@ -109,12 +152,16 @@ impl Config {
             history_retention: if random.one_in(6) { ms(2_000) } else { usual.history_retention },
             outbox_bytes: random.pick(&[300, 2_000, usual.outbox_bytes]),
             chore_keys: random.pick(&[1, 3, usual.chore_keys]),
+            replace_after: match upheaval.loss {
+                Some(Loss::Death) => ms(1_500),
+                _ => usual.replace_after,
+            },
             ..Policy::default()
         };
 
         let small = |random: &mut Rng, usual| random.pick(&[2_000, 4_000, 16_000, usual]);
         let usual = Settings::default();
-        let settings = Settings {
+        let mut settings = Settings {
             tick: random.pick(&[ms(100), ms(200), ms(200)]),
             election_ticks: if stormy { random.usize(3..=6) } else { usual.election_ticks },
             election_stagger: random.pick(&[ms(10), ms(40)]).max(8 * latency),
@@ -125,11 +172,17 @@ impl Config {
             write_behind_bytes: small(random, usual.write_behind_bytes),
             log_bytes: small(random, usual.log_bytes),
             chunk_bytes: random.pick(&[200, 1_000, usual.chunk_bytes]),
+            snapshots_at_once: random.pick(&[1, usual.snapshots_at_once]),
             ..usual
         };
+        if upheaval.loss == Some(Loss::Rot) || random.one_in(20) {
+            // One check for each pass, or the cluster would never be still.
+            (settings.scrub_rest, settings.chunk_bytes) = (ms(2_000), usual.chunk_bytes);
+        }
         Config {
             shape,
             weather,
+            upheaval,
             policy,
             settings,
             latency,

@@ -6,16 +6,16 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use futures::future::{join_all, try_join};
+use futures::future::{join_all, try_join3};
 use sextant_protocol::{
     CatalogRequest, CoordinatorRequest, LocalKind, Message, PartitionRequest, Request,
 };
 
-use crate::audit;
 use crate::chance::{Chance, ms};
 use crate::cluster::{Death, Fate, Pid, Role};
 use crate::config::{Config, Shape, Weather, ZONES};
 use crate::sim::{Sim, Verdict};
+use crate::{audit, upheavals};
 
 const HOUR: Duration = Duration::from_secs(3_600);
 
@@ -45,7 +45,7 @@ pub(crate) async fn under_faults(
             }
         }
     };
-    try_join(faults, load).await?;
+    try_join3(faults, upheavals::run(sim, calls), load).await?;
     audit::settle(sim).await
 }
 
@@ -98,19 +98,19 @@ const KINDS: [fn(&Message) -> bool; 8] = [
     },
 ];
 
-struct Saboteur<'a> {
-    sim: &'a Sim,
-    config: Config,
-    random: Rng,
+pub(crate) struct Saboteur<'a> {
+    pub sim: &'a Sim,
+    pub config: Config,
+    pub random: Rng,
 }
 
 impl<'a> Saboteur<'a> {
-    fn new(sim: &'a Sim) -> Saboteur<'a> {
+    pub fn new(sim: &'a Sim) -> Saboteur<'a> {
         Saboteur { sim, config: sim.config(), random: sim.random() }
     }
 
     /// False if the load ends first.
-    async fn lie_in_wait(&mut self, calls: u32) -> bool {
+    pub async fn lie_in_wait(&mut self, calls: u32) -> bool {
         let alarm =
             self.sim.cluster().alarm_after_calls(self.random.u64(..u64::from(calls.max(1))));
         let has_rung = alarm.await.is_ok();
@@ -119,7 +119,7 @@ impl<'a> Saboteur<'a> {
     }
 
     /// How long a fault lasts: from a moment to longer than the ledger remembers.
-    async fn last_a_while(&mut self) {
+    pub async fn last_a_while(&mut self) {
         let longest = match self.random.u32(..12) {
             0..4 => 3 * self.config.pace(),
             4..8 => ms(400),
@@ -139,7 +139,7 @@ impl<'a> Saboteur<'a> {
     }
 
     /// A leader more often than not.
-    fn any_storage_node(&mut self) -> Pid {
+    pub fn any_storage_node(&mut self) -> Pid {
         let groups: Vec<_> = self.sim.cluster().layout.groups().map(|(id, _)| id).collect();
         let leader = self.sim.cluster().leader(self.random.pick(&groups));
         leader.filter(|_| !self.random.one_in(4)).unwrap_or_else(|| self.any(Role::stores))
@@ -176,7 +176,7 @@ impl<'a> Saboteur<'a> {
             11..15 => self.partition().await,
             15..20 => self.meddle().await,
             20 => self.reset_links(),
-            21 => self.roll_back_a_store().await,
+            21 if self.config.upheaval.loss.is_none() => self.roll_back_a_store().await,
             22 => self.oversleep().await,
             23 => self.strand_marks().await,
             _ => {

@@ -18,13 +18,16 @@ mod report;
 mod sim;
 mod tables;
 mod trial;
+mod upheavals;
 mod workload;
 
+pub use audit::is_in_shape;
 pub use chance::{ms, us};
 pub use cluster::{Cluster, Death, Drive, EPOCH_MICROS, Fate, Meddling, Pid, Role, Trace};
-pub use config::{Config, Shape, Weather};
+pub use config::{Config, Loss, Shape, Upheaval, Weather};
 pub use lists::Lists;
 pub use report::Report;
 pub use sim::{Sim, Verdict};
 pub use tables::{create, definition};
 pub use trial::{replay_command, run_seed};
+pub use upheavals::reshape;

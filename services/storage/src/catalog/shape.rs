@@ -45,8 +45,10 @@ pub(crate) fn newer_layout(view: &View<'_>, known: u64) -> Result<Option<Layout>
 
 impl Shape {
     pub fn load(view: &View<'_>, caller: &Caller) -> Result<Shape> {
+        // The caller's is the later one before the first is stored, or after a recovery with loss.
+        let stored = newer_layout(view, caller.layout().version)?;
         Ok(Shape {
-            layout: newer_layout(view, 0)?.unwrap_or_else(|| caller.founding_layout().clone()),
+            layout: stored.unwrap_or_else(|| caller.layout().clone()),
             survey: Survey::new(),
             surveying: None,
             survey_due: caller.now(),

@@ -51,6 +51,9 @@ fn digest(region: u64, state: &[u8]) -> u64 {
 fn fault(doing: &str, error: raft_engine::Error) -> Fault {
     use raft_engine::Error::{Full, Io, Other, TryAgain};
     match error {
+        Io(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+            Fault::DamagedLog(error.to_string())
+        }
         Io(_) | TryAgain(_) | Full | Other(_) => Fault::Disk(format!("cannot {doing}: {error}")),
         _ => Fault::DamagedLog(error.to_string()),
     }
@@ -107,9 +110,6 @@ impl EngineLog {
             let tail = cut.tail().map_err(Fault::while_trying("read the log"))?;
             synced = synced.max(self.stamp.writes_proved_by(&tail));
             place = format!("{} at byte {}", cut.path.display(), cut.length);
-            if has_successor(cut) {
-                return Err(Fault::DamagedLog(format!("a record is unreadable in {place}")));
-            }
         }
         let writes = self.stamp.writes;
         if writes < synced {
@@ -141,17 +141,11 @@ impl EngineLog {
     }
 }
 
-/// Files are numbered, and each is synced whole before the next is made.
-fn has_successor(cut: &Cut) -> bool {
-    let successor = || {
-        let (number, kind) = cut.path.file_name()?.to_str()?.split_once('.')?;
-        let (next, width) = (number.parse::<u64>().ok()? + 1, number.len());
-        Some(cut.path.with_file_name(format!("{next:0width$}.{kind}")))
-    };
-    successor().is_some_and(|path| path.exists())
-}
-
 impl Log for EngineLog {
+    fn is_replacement(&self) -> bool {
+        self.folder.aside().exists()
+    }
+
     fn state(&self, group: GroupId) -> Result<Option<Vec<u8>>, Fault> {
         Ok(self.engine.get(group.0.into(), KEY))
     }

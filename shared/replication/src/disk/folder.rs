@@ -63,6 +63,32 @@ impl Folder {
         self.path.join("store")
     }
 
+    pub fn aside(&self) -> PathBuf {
+        self.path.join("damaged")
+    }
+
+    /// The marker goes last, so a move that was interrupted is taken up again.
+    pub fn set_aside(self) -> Result<(), Fault> {
+        let aside = self.aside();
+        if aside.join(MARKER).exists() {
+            return Err(Fault::Refused(format!(
+                "{} holds data that was set aside earlier. Delete it if the cluster is healthy",
+                aside.display()
+            )));
+        }
+        let move_all = || {
+            make_private_folder(&aside)?;
+            for name in
+                ["log", "store", MARKER].into_iter().filter(|it| self.path.join(it).exists())
+            {
+                fs::rename(self.path.join(name), aside.join(name))?;
+                self.handle.sync_all()?;
+            }
+            io::Result::Ok(())
+        };
+        move_all().map_err(Fault::while_trying("set the damaged data aside"))
+    }
+
     fn holds_data(&self) -> bool {
         self.store().exists() || fs::read_dir(self.log()).is_ok_and(|files| files.count() > 1)
     }

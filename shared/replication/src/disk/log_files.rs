@@ -107,10 +107,24 @@ pub(super) struct LogFile {
     recovery: Arc<Recovery>,
 }
 
+/// Files are numbered, and each is synced whole before the next is made, so only the last is torn.
+fn has_successor(path: &Path) -> bool {
+    let successor = || {
+        let (number, kind) = path.file_name()?.to_str()?.split_once('.')?;
+        let (next, width) = (number.parse::<u64>().ok()? + 1, number.len());
+        Some(path.with_file_name(format!("{next:0width$}.{kind}")))
+    };
+    successor().is_some_and(|path| path.exists())
+}
+
 impl Handle for LogFile {
     fn truncate(&self, length: usize) -> io::Result<()> {
         if self.recovery.is_over() {
             return self.file.set_len(length as u64);
+        }
+        if has_successor(&self.path) {
+            let why = format!("{} is unreadable from byte {length}", self.path.display());
+            return Err(io::Error::new(io::ErrorKind::InvalidData, why));
         }
         self.recovery.cuts().push(Cut { path: self.path.clone(), length: length as u64 });
         Ok(())

@@ -13,6 +13,7 @@ use bytes::Bytes;
 use sled::{Db, IVec};
 
 use super::folder::{Folder, make_private_folder};
+use super::sled_panics::noting_panics;
 use super::sled_rows::{self, Error, SEGMENT_BYTES, SledKey};
 use crate::{Cursor, Fault, Job, Slot, Store};
 
@@ -86,34 +87,11 @@ fn fault(folder: &Folder, error: Error) -> Fault {
     note_damage(folder, why)
 }
 
-fn note_damage(folder: &Folder, why: String) -> Fault {
+pub(super) fn note_damage(folder: &Folder, why: String) -> Fault {
     if let Err(error) = fs::write(folder.store().join(DAMAGE_NOTE), &why) {
         tracing::error!("cannot note that the store is damaged: {error}");
     }
     Fault::DamagedStore(why)
-}
-
-/// sled panics on some damage while it recovers, and a panic cannot be caught in a release build.
-/// So a hook leaves the note on the way out, or else every later start would panic too.
-fn noting_panics<T>(folder: &Arc<Folder>, recover: impl FnOnce() -> T) -> T {
-    thread_local!(static RECOVERING: std::cell::Cell<Option<Arc<Folder>>> = const { std::cell::Cell::new(None) });
-    static HOOK: std::sync::Once = std::sync::Once::new();
-    HOOK.call_once(|| {
-        let report = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |panic| {
-            report(panic);
-            if let Ok(Some(folder)) = RECOVERING.try_with(std::cell::Cell::take) {
-                let said = panic.payload_as_str().unwrap_or_default();
-                let why = format!("sled cannot recover {}: {said}", folder.store().display());
-                let fault = note_damage(&folder, why);
-                tracing::error!("{fault}");
-            }
-        }));
-    });
-    RECOVERING.set(Some(folder.clone()));
-    let recovered = recover();
-    RECOVERING.take();
-    recovered
 }
 
 /// sled moves live pages about and overwrites their old places, believing that what it has written

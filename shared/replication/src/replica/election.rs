@@ -12,7 +12,6 @@ use raft::{INVALID_ID, StateRole};
 use super::Replica;
 use crate::MemberId;
 use crate::node::Node;
-use crate::wire::raft_id;
 
 pub(super) struct Election {
     pub campaign_at: Option<Duration>,
@@ -30,15 +29,21 @@ impl Election {
 }
 
 impl Replica {
-    pub(super) fn may_lead(&self, node: &Node) -> bool {
+    pub(super) fn is_fit(&self, node: &Node) -> bool {
         // Raft cannot campaign between taking in a snapshot and hearing that it is synced.
         let is_installing = self.raft.raft.raft_log.applied < self.raft.store().floor().index;
         !node.is_draining && self.state.is_some() && !is_installing
     }
 
+    pub(super) fn may_lead(&self, node: &Node) -> bool {
+        self.is_fit(node)
+            && self.membership.epoch == self.epoch
+            && self.membership.may_vote(self.me())
+    }
+
     /// Stops counting on `member`, if it is the leader.
     pub(super) fn give_up_on(&mut self, member: MemberId) {
-        if self.raft.raft.leader_id == raft_id(member) {
+        if self.known_leader().is_some_and(|leader| leader.member() == member) {
             self.raft.raft.leader_id = INVALID_ID;
         }
     }
@@ -62,7 +67,8 @@ impl Replica {
         }
         let stagger = node.settings.election_stagger;
         let ahead = self.peers.iter().filter(|peer| peer.is_preferred_to_me);
-        let place = stagger * ahead.filter(|peer| node.links_up.contains(&peer.id)).count() as u32;
+        let place =
+            stagger * ahead.filter(|peer| node.links_up.contains(&peer.id.member())).count() as u32;
         let election = &mut self.election;
         // A quarter of a step lets the others notice that the leader is gone.
         let mut campaign_at = election.campaign_at.unwrap_or(node.now + place + stagger / 4);
@@ -71,7 +77,14 @@ impl Replica {
         }
         // A new term with no leader is a real election, which needs time for two syncs.
         let is_under_way = std::mem::replace(&mut election.term, term) != term;
-        let campaigns = self.peers.is_empty() || !is_under_way && campaign_at <= node.now;
+        let log = &self.raft.raft.raft_log;
+        // A lone voter wins on the spot, which Raft allows only with its whole log synced.
+        let is_alone = self.membership.has_quorum(|voter| voter.0 == self.raft.raft.id);
+        if is_alone && log.persisted < log.last_index() {
+            election.campaign_at = None;
+            return;
+        }
+        let campaigns = is_alone || !is_under_way && campaign_at <= node.now;
         if campaigns || is_under_way {
             let patience = stagger * (4 << election.attempts.min(8));
             let jitter = stagger * node.random.u32(..16) / 16;

@@ -6,12 +6,11 @@
 
 use std::time::Duration;
 
-use super::Replica;
+use super::{Peer, Replica};
 use crate::leadership::Leadership;
 use crate::metrics::METRICS;
 use crate::node::{Node, Pressure};
-use crate::wire::raft_id;
-use crate::{Leader, MemberId, Notice, Round, Settings};
+use crate::{Leader, Notice, Round, Settings, Voter};
 
 #[derive(Default)]
 pub(super) struct Office {
@@ -102,12 +101,16 @@ impl Replica {
         }
         if self.office.term != term {
             let rounds_used = self.office.rounds_used;
+            self.peers.iter_mut().for_each(|peer| peer.joined_at = 0);
             let recent_commits = [self.raft.raft.raft_log.last_index(); 2];
             self.office = Office { term, rounds_used, recent_commits, ..Office::default() };
             METRICS.leader_changes.inc();
             tracing::debug!(group = group.0, term, "elected");
         }
-        if self.office.leadership.is_none() && applied == self.raft.raft.raft_log.last_index() {
+        if self.office.leadership.is_none()
+            && self.membership.vacancies.is_empty()
+            && applied == self.raft.raft.raft_log.last_index()
+        {
             self.office.leadership = Some(Leadership::new(Round(self.office.rounds_used + 1)));
             notices.push(Notice::Leading { group, term });
         }
@@ -137,15 +140,20 @@ impl Replica {
         }
     }
 
-    /// The most preferred peer that could take over at once.
-    fn successor(&self, node: &Node, anyone: bool) -> Option<MemberId> {
+    pub(super) fn keeps_up(&self, peer: &Peer) -> bool {
+        peer.willing_ticks > 0
+            && self.matched(peer) >= self.office.recent_commits[0].max(peer.joined_at)
+    }
+
+    /// The most preferred voter that could take over at once.
+    fn successor(&self, node: &Node, anyone: bool) -> Option<Voter> {
         let mut peers = self.peers.iter().take_while(|peer| anyone || peer.is_preferred_to_me);
         let successor = peers.find(|peer| {
-            peer.willing_ticks > 0
-                && node.links_up.contains(&peer.id)
-                && self.matched(peer) >= self.office.recent_commits[0]
+            self.keeps_up(peer)
+                && node.links_up.contains(&peer.id.member())
+                && self.membership.voters.contains(&peer.id)
         });
-        successor.map(|peer| peer.id)
+        successor.map(|peer| peer.id).filter(|_| anyone || self.follows_wish())
     }
 
     pub fn hand_over(&mut self, node: &Node) {
@@ -159,7 +167,7 @@ impl Replica {
         let anyone = node.is_draining || self.office.hand_over == HandOver::Unwanted;
         let successor = self.successor(node, anyone);
         if let Some(successor) = successor {
-            self.raft.transfer_leader(raft_id(successor));
+            self.raft.transfer_leader(successor.0);
         }
         let ticks_left = successor.map_or(0, |_| node.settings.election_ticks / 2 + 1);
         self.office.hand_over = HandOver::UnderWay { ticks_left };

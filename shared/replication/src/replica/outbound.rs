@@ -13,37 +13,42 @@ use raft::eraftpb::{self, MessageType};
 use smallvec::SmallVec;
 
 use super::{Peer, Replica};
-use crate::MemberId;
+use crate::Voter;
+use crate::membership::quorum_of;
 use crate::node::{Node, Pressure};
-use crate::wire::{Message, RaftMessage, member_id, raft_id};
+use crate::wire::{Message, RaftMessage};
 
 impl Replica {
     pub(super) fn send_as_leader(&self, messages: &[eraftpb::Message], node: &mut Node) {
         if messages.is_empty() {
             return;
         }
-        let spare = self.spare_followers(node);
+        let spare = self.spare_followers();
         for message in messages {
-            let to = member_id(message.to);
+            let to = Voter(message.to);
             // The heartbeat of a tick has no context. It leaves at once, and takes the rest along.
             let can_wait = message.msg_type == MessageType::MsgAppend
                 || message.msg_type == MessageType::MsgHeartbeat && !message.context.is_empty();
             let waits = can_wait && spare.contains(&to);
             let due = if waits { node.now + node.settings.spare_delay } else { node.now };
             let encoded = Message::Raft(RaftMessage::new(message, false));
-            node.outbox.send_by(due, to, self.group, &encoded);
+            node.outbox.send_by(due, to, self.address(), &encoded);
         }
     }
 
     /// The followers that keep up, less those that are needed for a quorum.
-    fn spare_followers(&self, node: &Node) -> SmallVec<[MemberId; 8]> {
+    fn spare_followers(&self) -> SmallVec<[Voter; 8]> {
         let raft = &self.raft.raft;
-        if !self.is_serving() || raft.lead_transferee.is_some() {
+        if !self.is_serving()
+            || raft.lead_transferee.is_some()
+            || !self.membership.outgoing.is_empty()
+        {
             return SmallVec::new();
         }
         let keeps_up = |peer: &&Peer| {
-            let progress = raft.prs().get(raft_id(peer.id));
+            let progress = raft.prs().get(peer.id.0);
             peer.willing_ticks > 0
+                && !self.membership.learners.contains(&peer.id)
                 && progress
                     .is_some_and(|it| it.state == ProgressState::Replicate && !it.is_paused())
         };
@@ -51,8 +56,10 @@ impl Replica {
             self.peers.iter().filter(keeps_up).map(|peer| peer.id).collect();
         // Two nodes rank each other alike, so that one's entries and the other's answers share
         // packets. Of six in a row, the odd and the even ones choose each other.
-        spare.sort_unstable_by_key(|id: &MemberId| (id.0 ^ node.me.0).reverse_bits());
-        spare.truncate(spare.len().saturating_sub(self.peers.len().div_ceil(2)));
+        spare.sort_unstable_by_key(|id: &Voter| {
+            (id.member().0 ^ self.me().member().0).reverse_bits()
+        });
+        spare.truncate(spare.len().saturating_sub(quorum_of(self.membership.voters.len()) - 1));
         spare
     }
 
@@ -74,8 +81,8 @@ impl Replica {
     }
 
     fn send(&self, message: &eraftpb::Message, node: &mut Node) {
-        let is_willing = self.may_lead(node) && node.pressure < Pressure::Full;
+        let is_willing = self.is_fit(node) && node.pressure < Pressure::Full;
         let encoded = Message::Raft(RaftMessage::new(message, is_willing));
-        node.outbox.send(member_id(message.to), self.group, &encoded);
+        node.outbox.send(Voter(message.to), self.address(), &encoded);
     }
 }

@@ -64,6 +64,7 @@ impl Cluster {
         let group = |g: usize| Group {
             id: GroupId(g as u32),
             members: (g..g + nodes).map(|n| MemberId((n % nodes) as u64)).collect(),
+            founders: Vec::new(),
         };
         let mut cluster = Cluster {
             nodes: (0..nodes).map(|_| Node::default()).collect(),

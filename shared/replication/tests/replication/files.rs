@@ -26,7 +26,7 @@ impl Solo {
     /// It checkpoints whenever `limit_bytes` have been written.
     pub fn open(folder: &Path, limit_bytes: usize) -> Result<Solo, Fault> {
         let disk = Disk::open(folder, "a test", 1 << 20)?;
-        let groups = vec![Group { id: GROUP, members: vec![MemberId(1)] }];
+        let groups = vec![Group { id: GROUP, members: vec![MemberId(1)], founders: Vec::new() }];
         let settings = Settings { write_behind_bytes: limit_bytes, ..Settings::default() };
         let replicas = Replicas::open(MemberId(1), groups, settings, disk, 1, Duration::ZERO)?;
         let mut solo = Solo { replicas, term: 0 };

@@ -99,7 +99,7 @@ fn a_group_of_one_settles_a_read_in_one_turn_without_a_sync() {
 
 #[test]
 fn a_node_in_memory_settles_a_write_in_one_turn() {
-    let groups = |members| vec![Group { id: GROUP, members }];
+    let groups = |members| vec![Group { id: GROUP, members, founders: Vec::new() }];
     let open =
         |groups| Replicas::open(MemberId(0), groups, tiny(), Disk::in_memory(), 1, Duration::ZERO);
     assert!(matches!(open(groups(vec![MemberId(0), MemberId(1)])), Err(Fault::Refused(_))));

@@ -152,6 +152,13 @@ impl Platter {
         self.unsealed.clear();
     }
 
+    /// A record appears in the group's part of the store, as if a page had been misread.
+    pub fn rot(&mut self, group: GroupId, key: &'static [u8]) {
+        for (_, stored) in self.slots.iter_mut().filter(|(slot, _)| slot.group == group) {
+            stored.rows.insert(Bytes::from_static(key), Value::Whole(Bytes::new()));
+        }
+    }
+
     fn failure<T>(&mut self, why: &str) -> Result<T, Fault> {
         self.has_failed = true;
         Err(Fault::Disk(why.into()))

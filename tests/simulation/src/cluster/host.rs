@@ -8,9 +8,9 @@ use std::hash::{DefaultHasher, Hasher};
 use std::time::Duration;
 
 use sextant_protocol::{Event, Halt, Message, Now, Outbox};
-use sextant_replication::GroupId;
 
 use super::process::{Death, Guest, Life};
+use super::steps::Steps;
 use super::{Cluster, Happening, Pid};
 use crate::chance::{Chance, us};
 
@@ -51,7 +51,7 @@ impl Life {
         Ok(())
     }
 
-    fn settle(&mut self, now: Now) -> Result<(), Halt> {
+    fn settle(&mut self, now: Now, steps: &mut Steps) -> Result<(), Halt> {
         for guest in &mut self.guests {
             guest.is_stirred = guest.is_stirred || guest.server.service().wake_at() <= now.elapsed;
         }
@@ -62,6 +62,7 @@ impl Life {
             guest.server.service().turn(now, &mut outbox)?;
             let from = guest.id;
             for (to, message) in outbox.drain(..) {
+                steps.note(&message);
                 match self.guests.iter_mut().find(|guest| guest.id == to) {
                     Some(guest) => guest.handle(now, Event::Message { from, message })?,
                     None => self.unsent.push((to, message)),
@@ -106,7 +107,8 @@ impl Cluster {
         process.drive.0.borrow_mut().now = self.now;
         let has_synced = std::mem::take(&mut life.is_syncing);
         let taken_in = if has_synced { life.sync() } else { life.take_in(now) };
-        if let Err(halt) = taken_in.and_then(|()| life.settle(now)) {
+        let mut steps = Steps::default();
+        if let Err(halt) = taken_in.and_then(|()| life.settle(now, &mut steps)) {
             return self.halt(pid, &halt);
         }
 
@@ -128,6 +130,7 @@ impl Cluster {
         if speaks {
             self.check_quorums(pid);
         }
+        self.observe(pid, steps);
         self.send(pid);
         match has_drained {
             true => self.end(pid, Death::Killed),
@@ -139,11 +142,11 @@ impl Cluster {
     /// could show a breach: three of six would still meet every quorum of four that elects.
     fn check_quorums(&mut self, pid: Pid) {
         let Some(storage) = self.storage(pid) else { return };
-        for replica in storage.status().replicas.into_iter().filter(|replica| replica.leads) {
-            let (members, group) = (self.layout.replicas(replica.partition), replica.partition.0);
-            let last_index = |node| self.platter(Pid::of(node)).last_index(GroupId(group));
-            let holders = members.iter().filter(|&&it| last_index(it) >= replica.committed).count();
-            if 2 * holders <= members.len() {
+        for replica in storage.replicas().status().into_iter().filter(|replica| replica.leads) {
+            let has_it =
+                |&pid: &Pid| self.platter(pid).last_index(replica.group) >= replica.committed;
+            let (holders, group) = (self.pids().filter(has_it).count(), replica.group.0);
+            if 2 * (holders + self.wipes) <= replica.voters.len() {
                 let entry = replica.committed;
                 return self.violate(format!(
                     "{pid:?} counts entry {entry} of partition {group} as committed, but only \

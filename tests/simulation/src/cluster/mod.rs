@@ -8,6 +8,7 @@ mod disk;
 mod host;
 mod network;
 mod process;
+mod steps;
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
@@ -25,6 +26,7 @@ pub use self::network::{Fate, Meddling};
 use self::network::{Network, Packet};
 pub use self::process::{Death, EPOCH_MICROS, Role};
 use self::process::{Process, Server};
+pub(crate) use self::steps::Step;
 use crate::chance::Chance;
 use crate::config::{Config, Shape, ZONES};
 
@@ -40,7 +42,7 @@ impl Pid {
         Pid((node.0 % IDS_APART) as usize)
     }
 
-    fn node(self, serial: u64) -> NodeId {
+    pub(crate) fn node(self, serial: u64) -> NodeId {
         NodeId(self.0 as u64 + serial * IDS_APART)
     }
 }
@@ -53,7 +55,17 @@ pub type Trace = Box<dyn FnMut(fmt::Arguments<'_>)>;
 
 pub struct Cluster {
     pub config: Config,
+    /// The newest that any storage node has.
     pub layout: Layout,
+    /// What the processes are started with.
+    founding_layout: Layout,
+    /// A storage node that the founding layout does not have.
+    pub spare: Option<Pid>,
+    /// How many disks have been replaced by empty ones.
+    wipes: usize,
+    /// While it lasts, clients make no new calls. Each of these wakes one.
+    lull: Option<Vec<oneshot::Sender<()>>>,
+    tripwires: Vec<(Step, oneshot::Sender<Pid>)>,
     pub now: Duration,
     pub random: Rng,
     pub counts: Counts,
@@ -105,7 +117,11 @@ impl Eq for Due {}
 
 impl Cluster {
     pub fn new(config: Config, mut random: Rng) -> Cluster {
-        let (roles, layout) = lay_out(config.shape);
+        let (mut roles, layout) = lay_out(config.shape);
+        let spare = config.upheaval.moves.then(|| {
+            roles.push(Role::Storage { zone: random.usize(..ZONES) });
+            Pid(roles.len() - 1)
+        });
         let processes = (roles.iter())
             .map(|&role| {
                 let drive = Drive::new(random.fork(), config.disk_latency);
@@ -115,7 +131,12 @@ impl Cluster {
         let mut cluster = Cluster {
             network: Network::new(&roles, &config, &mut random),
             config,
+            founding_layout: layout.clone(),
             layout,
+            spare,
+            wipes: 0,
+            lull: None,
+            tripwires: Vec::new(),
             now: Duration::ZERO,
             random,
             counts: Counts::new(),
@@ -173,6 +194,23 @@ impl Cluster {
             let _ = bell.send(());
         }
         self.call_alarms.iter_mut().for_each(|(calls, _)| *calls -= 1);
+    }
+
+    pub(crate) fn begin_lull(&mut self) {
+        self.lull.get_or_insert_default();
+    }
+
+    pub(crate) fn end_lull(&mut self) {
+        self.lull = None;
+    }
+
+    /// Is cancelled when the lull ends, or at once if there is none.
+    pub(crate) fn lull(&mut self) -> oneshot::Receiver<()> {
+        let (bell, alarm) = oneshot::channel();
+        if let Some(sleepers) = &mut self.lull {
+            sleepers.push(bell);
+        }
+        alarm
     }
 
     pub fn count(&mut self, what: &'static str, times: u64) {

@@ -8,6 +8,7 @@ use sextant_coordinator::Coordinator;
 use sextant_protocol::{
     ClientCall, Event, Failure, Halt, NodeId, Now, Operation, Outbox, Outcome, Service,
 };
+use sextant_replication::rescue::{Order, Report};
 use sextant_router::Router;
 use sextant_storage::Storage;
 
@@ -153,8 +154,12 @@ impl Cluster {
     fn open(&mut self, pid: Pid) -> Result<Vec<Guest>, Halt> {
         let process = &self.processes[pid.0];
         let (now, seed) = (process.reads_clock(self.now), self.random.u64(..));
-        let setup =
-            |me| Setup { me, layout: self.layout.clone(), policy: self.config.policy, seed };
+        let setup = |me| Setup {
+            me,
+            layout: self.founding_layout.clone(),
+            policy: self.config.policy,
+            seed,
+        };
         let mut servers = Vec::new();
         if process.role.routes() {
             // A router has a new address in each life.
@@ -221,6 +226,29 @@ impl Cluster {
             self.count("unsynced writes lost", lost);
             self.count("unsynced writes torn", torn);
         }
+    }
+
+    /// Ends the process, and gives it an empty disk.
+    pub fn wipe(&mut self, pid: Pid) {
+        let death = self.random.pick(&[Death::Killed, Death::PowerCut]);
+        self.end(pid, death);
+        self.note(format_args!("{pid:?} is wiped"));
+        self.processes[pid.0].drive = Drive::new(self.random.fork(), self.config.disk_latency);
+        self.wipes += 1;
+    }
+
+    /// What `sextant recover` does to one storage node. None if that does not answer.
+    pub fn rescue(&mut self, pid: Pid, orders: Vec<Order>) -> Option<Report> {
+        self.note(format_args!("{pid:?} is ordered {orders:?}"));
+        let life = self.processes[pid.0].life.as_mut().filter(|it| it.paused_since.is_none())?;
+        let Guest { server: Server::Storage(storage), is_stirred, .. } = &mut life.guests[0] else {
+            return None;
+        };
+        *is_stirred = true;
+        // A node whose disk fails it halts in its next turn.
+        let report = storage.rescue(orders).ok();
+        self.rouse(pid, self.now);
+        report
     }
 
     /// A service may only halt because its disk failed. A supervisor then starts it again.

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use sextant_history::Outcome as Promise;
 use sextant_item::{Item, Table};
 use sextant_protocol::{
-    Cause, Change, Operation, Outcome, PartitionId, Policy, Position, ShardReply, ShardRequest,
+    Cause, Change, Operation, Outcome, PartitionId, Policy, Position, Shard, ShardReply,
+    ShardRequest,
 };
 
 use super::derived::true_seconds;
@@ -26,8 +27,9 @@ pub(super) struct Write {
 
 pub(super) struct Consumer<'a> {
     client: Client<'a>,
-    /// By stream and partition: where to go on, and what has been read.
-    shards: BTreeMap<(u64, PartitionId), (Position, Vec<Change>)>,
+    /// By stream, generation and partition, so parents come before their children: where to go on,
+    /// and what has been read.
+    shards: BTreeMap<(u64, u32, PartitionId), (Position, Vec<Change>)>,
     /// Whether changes may go before they are read.
     has_gaps: bool,
     /// Whether the table had its first stream from its creation.
@@ -54,47 +56,55 @@ impl<'a> Consumer<'a> {
         }
     }
 
+    /// None if the call failed, or the router has yet to hear of the partition.
+    async fn ask(&mut self, of: PartitionId, request: ShardRequest) -> Verdict<Option<ShardReply>> {
+        match self.client.sim.call(Operation::Shards { only: Some(of), request }).await {
+            Ok(Outcome::Shards(mut replies)) => Ok(replies.pop().map(|(_, reply)| reply)),
+            Ok(other) => unexpected(&other),
+            Err(failure) => self.client.failed(failure).await.map(|_| None),
+        }
+    }
+
     /// Reads a page of each shard, and says whether any had changes.
     pub async fn read_on(&mut self, table: &Table) -> Verdict<bool> {
         let (sim, mut has_news) = (self.client.sim, false);
         let partitions: Vec<_> = sim.cluster().layout.partitions().map(|(id, _)| id).collect();
         for stream in table.streams.iter().map(|stream| stream.opened_micros) {
             for &partition in &partitions {
-                let shard = self.shards.entry((stream, partition));
-                let (from, changes) = shard.or_insert((Position::Oldest, Vec::new()));
-                let max_changes = self.client.random.pick(&[2, 100]);
-                let request = ShardRequest::Read {
-                    table: table.id,
-                    stream,
-                    generation: 0,
-                    from: *from,
-                    max_changes,
-                };
-                let reply = match sim
-                    .call(Operation::Shards { only: Some(partition), request })
-                    .await
-                {
-                    Ok(Outcome::Shards(mut replies)) if replies.len() == 1 => replies.remove(0).1,
-                    Ok(other) => return unexpected(&other),
-                    Err(failure) => {
-                        self.client.failed(failure).await?;
-                        continue;
-                    }
-                };
-                match reply {
-                    ShardReply::Page(page) => {
-                        has_news |= !page.changes.is_empty();
-                        changes.extend(page.changes.into_iter().map(|(_, change)| change));
-                        *from = Position::Sequence(page.next);
-                    }
-                    ShardReply::Trimmed if self.has_gaps => *from = Position::Oldest,
+                let list = ShardRequest::List { table: table.id, stream };
+                let shards = match self.ask(partition, list).await? {
+                    Some(ShardReply::List(shards)) => shards,
                     // The partition has yet to hear of the stream.
-                    ShardReply::Unknown if *from == Position::Oldest => {}
-                    other => return unexpected(&other),
+                    Some(ShardReply::Unknown) | None => continue,
+                    Some(other) => return unexpected(&other),
+                };
+                for Shard { generation, parent, .. } in shards {
+                    sim.cluster().count("stream shards with a parent", parent.is_some().into());
+                    has_news |= self.read_page(table, (stream, generation, partition)).await?;
                 }
             }
         }
         Ok(has_news)
+    }
+
+    async fn read_page(&mut self, table: &Table, shard: (u64, u32, PartitionId)) -> Verdict<bool> {
+        let (stream, generation, partition) = shard;
+        let from = self.shards.get(&shard).map_or(Position::Oldest, |(from, _)| *from);
+        let max_changes = self.client.random.pick(&[2, 100]);
+        let request = ShardRequest::Read { table: table.id, stream, generation, from, max_changes };
+        let reply = self.ask(partition, request).await?;
+        let (from, changes) = self.shards.entry(shard).or_insert((from, Vec::new()));
+        let count = changes.len();
+        match reply {
+            Some(ShardReply::Page(page)) => {
+                changes.extend(page.changes.into_iter().map(|(_, change)| change));
+                *from = Position::Sequence(page.next);
+            }
+            Some(ShardReply::Trimmed) if self.has_gaps => *from = Position::Oldest,
+            None => {}
+            Some(other) => return unexpected(&other),
+        }
+        Ok(changes.len() > count)
     }
 
     fn changes(&self) -> impl Iterator<Item = &Change> {
