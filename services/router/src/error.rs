@@ -66,6 +66,11 @@ constructors! {
     in_use: 400 DYNAMODB "ResourceInUseException" "message";
     limit_exceeded: 400 DYNAMODB "LimitExceededException" "message";
     table_not_found: 400 DYNAMODB "TableNotFoundException" "message";
+    table_already_exists: 400 DYNAMODB "TableAlreadyExistsException" "message";
+    table_in_use: 400 DYNAMODB "TableInUseException" "message";
+    backup_in_use: 400 DYNAMODB "BackupInUseException" "message";
+    recovery_unavailable: 400 DYNAMODB "PointInTimeRecoveryUnavailableException" "message";
+    invalid_restore_time: 400 DYNAMODB "InvalidRestoreTimeException" "message";
     backup_not_found: 400 DYNAMODB "BackupNotFoundException" "message";
     condition_failed: 400 DYNAMODB "ConditionalCheckFailedException" "message";
     duplicate_item: 400 DYNAMODB "DuplicateItemException" "message";

@@ -28,6 +28,7 @@ counters! {
     SPLITS "sextant_splits_total" "Splits that this node saw through as the catalog's leader",
     THOMAS_DISCARDS "sextant_thomas_discards_total" "Committed writes that a younger one replaced",
     MAX_DELETE_REFUSALS "sextant_max_delete_refusals_total" "Attempts too old for an absent item",
+    CUT_REFUSALS "sextant_cut_refusals_total" "Attempts too old for the cut of a backup",
     RECOVERIES "sextant_recoveries_total" "Marks that were settled by asking the ledger",
     RESUMPTIONS "sextant_resumptions_total" "Committed transactions handed to a coordinator again",
     FENCED_COMMITS "sextant_fenced_commits_total" "Commits that the ledger refused as too old",

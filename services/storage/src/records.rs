@@ -13,7 +13,7 @@ use crate::Result;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Space {
-    /// One record: the partition's max-delete timestamp.
+    /// One record: the partition's max-delete timestamp, and a time that no stamp exceeds.
     MaxDelete = 1,
     /// By table id: the definitions that the partition enforces.
     Tables = 2,
@@ -39,7 +39,7 @@ pub(crate) enum Space {
     Outbox = 12,
     /// By partition id: the number of the last parcel from it that has been applied.
     Receipts = 13,
-    /// By index id, or by table id for an expiry index: how far its backfill has come.
+    /// By index id, or by table id for an expiry index or a copy: how far its backfill has come.
     Backfills = 14,
     /// By table id: the bounds of its history and of its shards.
     Histories = 15,

@@ -146,8 +146,8 @@ impl Table {
         hash_values: impl Iterator<Item = KeyValue<'a>>,
     ) -> Vec<u8> {
         let (space, hashed_as) = match index {
-            None => (self.id, self.id),
-            Some(index) if index.scope == IndexScope::Local => (index.id, self.id),
+            None => (self.id, self.hashed_as()),
+            Some(index) if index.scope == IndexScope::Local => (index.id, self.hashed_as()),
             Some(index) => (index.id, index.id),
         };
         key::begin(space, hashed_as, hash_values)

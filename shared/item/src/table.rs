@@ -28,6 +28,9 @@ pub struct Table {
     /// Streams that are open or still readable, oldest first. Only the last can be open.
     pub streams: Vec<Stream>,
     pub ttl_attribute: Option<String>,
+    pub recovery: Option<Recovery>,
+    /// Set on a backup, and on a table that was restored.
+    pub origin: Option<Box<Origin>>,
     pub deletion_protection: bool,
     /// What is recorded but changes no behaviour, such as tags and throughput. Only routers read
     /// it. It is a JSON object, so that a new setting needs no new stored format.
@@ -105,8 +108,97 @@ pub enum StreamView {
     NewAndOldImages,
 }
 
+/// Point-in-time recovery.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recovery {
+    pub days: u8,
+    /// No earlier time can be restored.
+    pub since_micros: u64,
+}
+
+/// What a table began as a copy of.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// As it was then, less its own origin.
+    pub source: Table,
+    /// A copy hashes its keys as its source does, which keeps each item in its partition.
+    pub hashed_as: TableId,
+    /// Copies that share it have one cut.
+    pub group: u128,
+    /// The time to go back to, or none for the present.
+    pub asked_micros: Option<u64>,
+    /// When the catalog deletes a backup by itself.
+    pub expires_micros: Option<u64>,
+    pub stage: CopyStage,
+}
+
+/// A copy holds the writes whose timestamps are at or below its cut.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CopyStage {
+    Preparing,
+    /// It waits for the rest of its group.
+    Prepared {
+        lowest_cut_micros: u64,
+    },
+    Copying {
+        cut_micros: u64,
+    },
+    Done {
+        cut_micros: u64,
+    },
+}
+
+impl Origin {
+    /// For a copy of `source` as it is now.
+    pub fn new(source: &Table, group: u128) -> Origin {
+        Origin {
+            hashed_as: source.hashed_as(),
+            source: Table { origin: None, ..source.clone() },
+            group,
+            asked_micros: None,
+            expires_micros: None,
+            stage: CopyStage::Preparing,
+        }
+    }
+
+    /// A new table that will have the source's key and items, and nothing else of it.
+    pub fn into_table(self, name: String, uuid: u128, created_micros: u64) -> Table {
+        Table {
+            id: TableId::UNASSIGNED,
+            version: 0,
+            status: TableStatus::Creating,
+            name,
+            uuid,
+            created_micros,
+            key: self.source.key.clone(),
+            indexes: Vec::new(),
+            streams: Vec::new(),
+            ttl_attribute: None,
+            recovery: None,
+            origin: Some(Box::new(self)),
+            deletion_protection: false,
+            settings: String::new(),
+        }
+    }
+}
+
 impl Table {
-    /// Whether every write must be recorded, which rules out discarding one.
+    /// The id that goes into the hash of its keys.
+    pub fn hashed_as(&self) -> TableId {
+        self.origin.as_ref().map_or(self.id, |origin| origin.hashed_as)
+    }
+
+    /// Its origin, until all of that has been copied.
+    pub fn copying(&self) -> Option<&Origin> {
+        self.origin.as_deref().filter(|origin| !matches!(origin.stage, CopyStage::Done { .. }))
+    }
+
+    /// A backup is named `TABLE/backup/ID`, which no other table can be.
+    pub fn is_backup(&self) -> bool {
+        self.name.contains('/')
+    }
+
+    /// Whether a stream is open, so that every write must be recorded and none discarded.
     pub fn keeps_history(&self) -> bool {
         self.streams.last().is_some_and(|stream| stream.closed_micros.is_none())
     }

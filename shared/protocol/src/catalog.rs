@@ -18,6 +18,10 @@ pub enum CatalogRequest {
     },
     /// The catalog sets the ids, the version and the status.
     Create(Box<Table>),
+    /// Creates tables that have an [`sextant_item::Origin`], all or none, if their sources are
+    /// unchanged. Answered with the last as soon as its cut is fixed. Each is active once it is
+    /// full. One that asks for a time which the history does not reach is deleted again at once.
+    Copy(Vec<Table>),
     /// Takes effect only if the stored table still has this id and version. The catalog gives ids
     /// to new indexes.
     Replace(Box<Table>),
@@ -59,6 +63,8 @@ pub enum CatalogReply {
     Changed,
     /// The cluster has [`MAX_TABLES`] tables.
     Full,
+    /// A backup or a restore still needs the table and its history.
+    BeingCopied,
     Layout(Box<Layout>),
     /// Why the layout cannot be changed like that, in words for the operator.
     Unsafe(String),

@@ -83,7 +83,7 @@ pub enum PartitionRequest {
     /// Answered by [`Reply::Page`].
     Page(PageRequest),
     /// From the catalog: enforce this definition, or drop the table if it is being deleted.
-    /// Answered by [`Reply::Flag`]: whether the partition has no backfill left to do for it.
+    /// Answered by [`Reply::Installed`].
     Install(Box<Table>),
     /// From another partition's outbox, oldest first. Answered by [`Reply::Done`].
     Deliver { source: PartitionId, parcels: Vec<Arc<Parcel>> },
@@ -178,6 +178,12 @@ pub enum Reply {
     Transaction(Transaction),
     Page(Page),
     Shard(ShardReply),
+    Installed {
+        /// Whether the partition has nothing left to backfill or copy for the table.
+        is_filled: bool,
+        /// For a copy that has no cut yet.
+        lowest_cut_micros: u64,
+    },
     Usage(Vec<Usage>),
     /// What a new partition held of each table and index when it was born.
     Inherited(Vec<(TableId, Usage)>),

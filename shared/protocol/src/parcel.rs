@@ -23,7 +23,7 @@ pub struct IndexEntry {
     pub table: TableId,
     /// A version that has the index. It tells one that is yet to come from one that was removed.
     pub table_version: u64,
-    /// It begins with the index's id.
+    /// It begins with the index's id, or with the table's for an item of a copy.
     pub key: ItemKey,
     /// None removes the entry.
     pub item: Option<PackedItem>,

@@ -89,7 +89,7 @@ pub struct Policy {
     pub ledger_retention: Duration,
     /// How often a process asks the others for their clocks and the partitions that they lead.
     pub ping_interval: Duration,
-    /// How long a change stays in a table's history.
+    /// How long a stream keeps a change. It is also a day of point-in-time recovery.
     pub history_retention: Duration,
     /// With this much waiting for other partitions' index entries, a partition refuses writes to
     /// tables that have global indexes.

@@ -54,12 +54,17 @@ const FAULTS: &[&str] = &[
     "definitions changed under load",
     "tables deleted under load",
     "calls refused for a stale table",
+    "backups checked",
+    "past cuts checked",
+    "restores checked",
+    "copies asked for again",
 ];
 
 /// What the services count, in Prometheus's default registry.
 const PATHS: &[(&str, &str)] = &[
     ("Thomas discards", "sextant_thomas_discards_total"),
     ("max-delete refusals", "sextant_max_delete_refusals_total"),
+    ("attempts too old for a cut", "sextant_cut_refusals_total"),
     ("restarted attempts", "sextant_restarts_total"),
     ("recoveries", "sextant_recoveries_total"),
     ("resumed commits", "sextant_resumptions_total"),

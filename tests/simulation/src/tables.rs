@@ -29,6 +29,8 @@ pub fn definition(name: &str, uuid: u128) -> Table {
         indexes: Vec::new(),
         streams: Vec::new(),
         ttl_attribute: None,
+        recovery: None,
+        origin: None,
         deletion_protection: false,
         settings: "{}".into(),
     }

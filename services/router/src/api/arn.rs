@@ -6,6 +6,8 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use sextant_item::Stream;
 
+use super::constraints::is_name;
+
 pub const REGION: &str = "us-east-1";
 
 /// A table as a request names it: by its name, or by its ARN. Replies name it in the same way.
@@ -36,6 +38,13 @@ pub fn table_resource(arn: &str) -> Option<&str> {
     let mut parts = arn.strip_prefix("arn:").filter(|_| arn.len() <= 1024)?.splitn(5, ':');
     parts.nth(1).filter(|&service| service == "dynamodb")?;
     parts.nth(2)?.strip_prefix("table/")
+}
+
+/// What follows `table/` in a backup's ARN, which is the backup's name in the catalog.
+pub fn backup_resource(arn: &str) -> Option<&str> {
+    let resource = table_resource(arn)?;
+    resource.split_once("/backup/").filter(|&(table, id)| is_name(table) && is_name(id))?;
+    Some(resource)
 }
 
 pub fn table_arn(table: &str) -> String {

@@ -21,6 +21,14 @@ use super::{Api, ApiRequest};
 use crate::access::Access;
 use crate::error::{ApiError, ApiResult};
 
+/// The tables that are fetched from the catalog at a time.
+const CATALOG_PAGE: u32 = 128;
+
+/// The table whose grants apply: a backup's name begins with that of its table.
+fn owner(name: &str) -> &str {
+    name.split_once('/').map_or(name, |(table, _)| table)
+}
+
 #[derive(Default)]
 pub struct TableCache(RwLock<HashMap<String, Arc<Table>>>);
 
@@ -77,12 +85,26 @@ impl<'a> Call<'a> {
     }
 
     pub fn authorize(&self, needed: Access, table: &str) -> ApiResult<()> {
-        self.request.grant.check(needed, Api::operation_name(self.request.target), table)
+        self.request.grant.check(needed, Api::operation_name(self.request.target), owner(table))
+    }
+
+    /// The caller's share of the next tables and backups by name, and the name to go on after.
+    pub async fn tables_after(&self, name: String) -> ApiResult<(Vec<Table>, Option<String>)> {
+        let request = CatalogRequest::List { after: Some(name), limit: CATALOG_PAGE };
+        let CatalogReply::Tables(mut tables) = self.catalog(request).await? else {
+            return Err(unexpected());
+        };
+        let last = tables.get(CATALOG_PAGE as usize - 1).map(|table| table.name.clone());
+        tables.retain(|table| self.request.grant.covers(owner(&table.name)));
+        Ok((tables, last))
     }
 
     /// A table whose items the caller may use. One call always sees one definition of it.
     pub async fn table(&mut self, needed: Access, name: &str) -> ApiResult<Arc<Table>> {
         self.authorize(needed, name)?;
+        if needed > Access::Read && owner(name) != name {
+            return Err(ApiError::validation("A backup cannot be changed"));
+        }
         if let Some(table) = self.tables.iter().find(|table| table.name == name) {
             return Ok(Arc::clone(table));
         }

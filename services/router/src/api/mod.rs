@@ -112,8 +112,17 @@ operations! { call;
         "DescribeTimeToLive" => table::describe_time_to_live(call),
         "UpdateContinuousBackups" => table::update_continuous_backups(call),
         "DescribeContinuousBackups" => table::describe_continuous_backups(call),
+        "CreateBackup" => table::create_backup(call),
+        "DescribeBackup" => table::describe_backup(call),
+        "ListBackups" => table::list_backups(call),
+        "DeleteBackup" => table::delete_backup(call),
+        "RestoreTableFromBackup" => table::restore_table_from_backup(call),
+        "RestoreTableToPointInTime" => table::restore_table_to_point_in_time(call),
         "DescribeEndpoints" => ready(describe_endpoints(&call.request)),
         "DescribeLimits" => ready(describe_limits(&call.request)),
+    }
+    "Sextant." {
+        "CreateBackups" => table::create_backups(call),
     }
     "DynamoDBStreams_20120810." {
         "ListStreams" => streams::list_streams(call),

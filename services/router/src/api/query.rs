@@ -5,6 +5,7 @@ use sextant_expression::{Condition, KeyCondition, Projection, describe};
 use sextant_item::json::{JsonItem, JsonValue};
 use sextant_item::{Invalid, Item, KeyRange, PackedItem};
 
+use super::arn::{TableRef, backup_resource};
 use super::call::Call;
 use super::capacity::Meter;
 use super::constraints::{Choices, Constraints, as_violation};
@@ -83,7 +84,13 @@ pub async fn search(call: &mut Call<'_>, search: Search) -> ApiResult<Vec<u8>> {
     let segment = checks.hidden_integer("Segment", segment, 0..=MAX_SEGMENTS - 1);
     let total = checks.hidden_integer("TotalSegments", total, 1..=MAX_SEGMENTS);
     checks.finish()?;
-    let named = checks.item_table(input.table_name.take())?;
+    let named = match input.table_name.take() {
+        // A backup can be scanned as it lies, which is how it leaves the cluster.
+        Some(arn) if search == Search::Scan && backup_resource(&arn).is_some() => {
+            TableRef::new(arn.0)
+        }
+        name => checks.item_table(name)?,
+    };
     let mut meter = Meter::new(checks, input.return_consumed_capacity.as_deref());
     checks.finish()?;
     let select = checks.choice("select", input.select.as_deref(), SELECTS);

@@ -18,9 +18,10 @@ pub(super) async fn catalog(
     let reply = match request {
         // A follower answers only with a table that it has, which the partitions check anyway.
         CatalogRequest::Get { .. } => read(caller, catalog, &sent, false, deadline).await,
-        CatalogRequest::List { .. } | CatalogRequest::Create(_) | CatalogRequest::Reshape(_) => {
-            caller.insist(catalog, &sent, deadline).await
-        }
+        CatalogRequest::List { .. }
+        | CatalogRequest::Create(_)
+        | CatalogRequest::Copy(_)
+        | CatalogRequest::Reshape(_) => caller.insist(catalog, &sent, deadline).await,
         // A repeat would be refused for what the first try did.
         CatalogRequest::Replace(_) | CatalogRequest::Delete { .. } => {
             caller.call_leader(catalog, &sent, deadline).await

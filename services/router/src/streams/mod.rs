@@ -10,9 +10,7 @@ mod records;
 use serde::Deserialize;
 use serde_json::json;
 use sextant_item::{Stream, Table, TableStatus};
-use sextant_protocol::{
-    CatalogReply, CatalogRequest, Operation, Outcome, PartitionId, ShardReply, ShardRequest,
-};
+use sextant_protocol::{Operation, Outcome, PartitionId, ShardReply, ShardRequest};
 
 use self::names::{ARN_LENGTH, SHARD_ID_LENGTH, ShardName, StreamName, sequence_number};
 pub use self::records::{get_records, get_shard_iterator};
@@ -27,8 +25,6 @@ use crate::error::ApiResult;
 
 /// The most streams, or shards, in one answer.
 const MAX_LISTED: i64 = 100;
-/// The tables that are fetched from the catalog at a time.
-const CATALOG_PAGE: u32 = 200;
 
 const SHARD_FILTERS: Choices<()> = &[("CHILD_SHARDS", ())];
 
@@ -88,14 +84,12 @@ pub async fn list_streams(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
     } else {
         // The table at which the last page ended may have more streams, so this starts before it.
         let mut after = Some(start.0[..start.0.len().saturating_sub(1)].to_owned());
-        while after.is_some() && streams.len() <= limit {
-            let request = CatalogRequest::List { after, limit: CATALOG_PAGE };
-            let CatalogReply::Tables(tables) = call.catalog(request).await? else {
-                return Err(unexpected());
-            };
-            after = tables.get(CATALOG_PAGE as usize - 1).map(|table| table.name.clone());
-            let granted = tables.iter().filter(|table| call.request.grant.covers(&table.name));
-            streams.extend(granted.flat_map(listed));
+        while streams.len() <= limit
+            && let Some(name) = after
+        {
+            let tables;
+            (tables, after) = call.tables_after(name).await?;
+            streams.extend(tables.iter().flat_map(listed));
         }
     }
 

@@ -32,6 +32,8 @@ fn table() -> Table {
         indexes: Vec::new(),
         streams: Vec::new(),
         ttl_attribute: None,
+        recovery: None,
+        origin: None,
         deletion_protection: false,
         settings: "{}".to_owned(),
     }

@@ -4,6 +4,7 @@
 //! | Line | Meaning |
 //! |---|---|
 //! | `Operation {..}` | A request. Unless a line below it says otherwise, it must succeed. |
+//! | `until Operation {..}` | The same, repeated for a while until the lines below it hold. |
 //! | `= {..}` | The whole reply. |
 //! | `~ {..}` | Some of its members. A null stands for one that must be absent. |
 //! | `! Type: text` | The error. A text that ends in `...` is its beginning. |
@@ -11,6 +12,9 @@
 //! | `via N` | The router that they go through, 0 or 1. |
 //!
 //! Within a line, `<<text*N>>` stands for N times the text, and `#` in that text for 0, 1, 2...
+//! `$BACKUP` stands for the ARN of the backup that was made last.
+
+use std::time::Duration;
 
 use serde_json::Value;
 use sextant_calls::Setup;
@@ -38,6 +42,7 @@ scripts! {
     queries_and_scans_page_through_tables_and_indexes: "pages.txt",
     batches_and_transactions_are_checked_whole: "several.txt",
     tables_are_defined_described_and_changed: "tables.txt",
+    backups_are_made_listed_restored_and_guarded: "backups.txt",
     a_key_can_do_only_what_it_was_granted: "grants.txt",
     a_cached_table_never_decides_wrongly: "staleness.txt",
 }
@@ -68,7 +73,8 @@ async fn run(file: &str, [setup, script]: &[&str; 2]) {
 }
 
 async fn send(api: &Api, grant: &Grant, operation: &str, body: &str) -> ApiResult<Vec<u8>> {
-    let target = &format!("DynamoDB_20120810.{operation}");
+    let service = if operation.contains('.') { "" } else { "DynamoDB_20120810." };
+    let target = &format!("{service}{operation}");
     let (body, host) = (body.as_bytes(), "db.test:8000");
     api.handle(ApiRequest { target, body, grant, invocation_id: None, host, secure: false }).await
 }
@@ -78,18 +84,29 @@ async fn play(routers: &[Api; 2], file: &str, script: &str) {
     let lines =
         (1..).zip(script.lines()).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
     let mut lines = lines.map(|(number, line)| (number, expand(line))).peekable();
+    let mut backup = String::new();
     while let Some((number, line)) = lines.next() {
+        let line = line.replace("$BACKUP", &backup);
+        let (repeats, line) = line.strip_prefix("until ").map_or((0, &*line), |rest| (1_000, rest));
         match line.split_once(' ').unwrap() {
             ("via", which) => router = which.parse().unwrap(),
             ("as", who) => grant = parse_grant(who),
             (operation, body) => {
-                let reply = send(&routers[router], &grant, operation, body).await;
+                let mut reply = send(&routers[router], &grant, operation, body).await;
                 let mut expectations = Vec::new();
                 while let Some((_, line)) =
                     lines.next_if(|(_, line)| line.starts_with(['=', '~', '!']))
                 {
-                    expectations.push(line);
+                    expectations.push(line.replace("$BACKUP", &backup));
                 }
+                for _ in 0..repeats {
+                    if meets(&reply, &expectations) {
+                        break;
+                    }
+                    tokio::time::sleep(Duration::from_millis(20)).await;
+                    reply = send(&routers[router], &grant, operation, body).await;
+                }
+                backup = new_backup(&reply).unwrap_or(backup);
                 if !meets(&reply, &expectations) {
                     let body = reply.unwrap_or_else(|error| error.body());
                     faults
@@ -99,6 +116,12 @@ async fn play(routers: &[Api; 2], file: &str, script: &str) {
         }
     }
     assert!(faults.is_empty(), "unexpected replies:\n{}", faults.join("\n"));
+}
+
+fn new_backup(reply: &ApiResult<Vec<u8>>) -> Option<String> {
+    let details = &serde_json::from_slice::<Value>(reply.as_ref().ok()?).ok()?["BackupDetails"];
+    let last = details.as_array().map_or(Some(details), |all| all.last())?;
+    Some(last["BackupArn"].as_str()?.to_owned())
 }
 
 fn parse_grant(line: &str) -> Grant {

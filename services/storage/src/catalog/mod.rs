@@ -5,10 +5,11 @@
 //! partitions, which keep their own copies, never need the catalog to serve a request, and a leader
 //! that takes over finds from the statuses what is left to do.
 
+mod copies;
 mod plan;
 mod shape;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -34,16 +35,26 @@ pub(crate) struct Catalog {
     shape: Shape,
     tables: usize,
     changes: BTreeMap<String, Change>,
+    /// The backups that expire, by when.
+    expiries: BTreeSet<(u64, String)>,
 }
 
 /// A table that some partition may not have in its latest version, or has yet to backfill.
 #[derive(Default)]
 struct Change {
     /// The version on its way out, and how that went.
-    push: Option<(u64, Job<Pushed>)>,
+    push: Option<(u64, Job<Option<Pushed>>)>,
     /// The last push did not end the change, so the next waits for a round of chores.
     resting: bool,
     waiting: Vec<Waiting>,
+}
+
+impl Change {
+    fn answer(&mut self, turn: &mut Turn<'_>, table: &Table) {
+        for waiting in self.waiting.drain(..) {
+            turn.answer(waiting.to, Reply::Catalog(found(table.clone())));
+        }
+    }
 }
 
 struct Waiting {
@@ -51,11 +62,11 @@ struct Waiting {
     deadline: Duration,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Pushed {
-    Failed,
-    Backfilling,
-    Complete,
+/// What the partitions said of a definition. There is none unless all of them took it.
+#[derive(Clone, Copy)]
+struct Pushed {
+    is_filled: bool,
+    lowest_cut_micros: u64,
 }
 
 fn key(name: &str) -> bytes::Bytes {
@@ -70,6 +81,15 @@ fn found(table: Table) -> CatalogReply {
     CatalogReply::Table(Box::new(table))
 }
 
+/// A table that is to be created has a namesake, which may be the work of an earlier try.
+fn repeated(old: Table, new: &Table) -> std::result::Result<Table, CatalogReply> {
+    match old.status {
+        _ if old.uuid != new.uuid => Err(CatalogReply::AlreadyExists),
+        TableStatus::Creating => Ok(old),
+        _ => Err(found(old)),
+    }
+}
+
 /// A replica that may be behind vouches only for tables in use, which partitions check anyway.
 pub(crate) fn stale_get(view: &View<'_>, request: CatalogRequest) -> Result<Option<Reply>> {
     let CatalogRequest::Get { name } = request else { return Ok(None) };
@@ -80,10 +100,15 @@ pub(crate) fn stale_get(view: &View<'_>, request: CatalogRequest) -> Result<Opti
 
 impl Catalog {
     pub fn load(view: &View<'_>, caller: &Caller) -> Result<Catalog> {
-        let mut catalog =
-            Catalog { shape: Shape::load(view, caller)?, tables: 0, changes: BTreeMap::new() };
+        let mut catalog = Catalog {
+            shape: Shape::load(view, caller)?,
+            tables: 0,
+            changes: BTreeMap::new(),
+            expiries: BTreeSet::new(),
+        };
         Space::Catalog.visit(view, &[], |_, table: Table| {
             catalog.tables += 1;
+            catalog.expiries.extend(copies::expiry(&table));
             if table.status != TableStatus::Active || table.indexes.iter().any(|i| i.backfilling) {
                 catalog.changes.insert(table.name, Change::default());
             }
@@ -119,26 +144,22 @@ impl Catalog {
                 return Ok(());
             }
             CatalogRequest::Create(new) => match get(&view, &new.name)? {
-                Some(old) if old.uuid != new.uuid => Err(CatalogReply::AlreadyExists),
-                Some(old) if old.status == TableStatus::Creating => Ok(old),
-                Some(old) => Err(found(old)),
+                Some(old) => repeated(old, &new),
                 None if self.tables >= MAX_TABLES => Err(CatalogReply::Full),
-                None => {
-                    self.tables += 1;
-                    let mut new = Table { id: next_id(turn)?, version: 1, ..*new };
-                    new.status = TableStatus::Creating;
-                    for index in &mut new.indexes {
-                        (index.id, index.backfilling) = (next_id(turn)?, false);
-                    }
-                    Ok(new)
-                }
+                None => Ok(self.create(turn, *new)?),
             },
+            CatalogRequest::Copy(copies) => self.start_copies(turn, copies)?,
             CatalogRequest::Replace(new) => match current(&view, &new.name, new.id, new.version)? {
                 Ok(old) => Ok(replacement(turn, old, *new)?),
                 refusal => refusal,
             },
-            CatalogRequest::Delete { name, id, version } => current(&view, &name, id, version)?
-                .map(|old| Table { status: TableStatus::Deleting, version: version + 1, ..old }),
+            CatalogRequest::Delete { name, id, version } => {
+                match current(&view, &name, id, version)? {
+                    Ok(old) if self.is_held(&view, &old)? => Err(CatalogReply::BeingCopied),
+                    Ok(old) => Ok(deleted(old)),
+                    refusal => refusal,
+                }
+            }
         };
         match change {
             Err(reply) => turn.answer(to, Reply::Catalog(reply)),
@@ -152,8 +173,22 @@ impl Catalog {
         Ok(())
     }
 
+    fn create(&mut self, turn: &mut Turn<'_>, new: Table) -> Result<Table> {
+        self.tables += 1;
+        let mut new =
+            Table { id: next_id(turn)?, version: 1, status: TableStatus::Creating, ..new };
+        for index in &mut new.indexes {
+            (index.id, index.backfilling) = (next_id(turn)?, false);
+        }
+        Ok(new)
+    }
+
     pub fn work(&mut self, turn: &mut Turn<'_>, chores: bool) -> Result<()> {
         self.shape.work(turn, chores);
+        if chores && turn.caller.is_clock_corrected(PartitionId::CATALOG) {
+            self.expire(turn)?;
+        }
+        let changing: Vec<String> = self.changes.keys().cloned().collect();
         for (name, mut change) in std::mem::take(&mut self.changes) {
             if chores {
                 change.resting = false;
@@ -162,7 +197,7 @@ impl Catalog {
                     turn.refuse(late.to, Refusal::Lost);
                 }
             }
-            if !self.advance(turn, &name, &mut change)? {
+            if !self.advance(turn, &changing, &name, &mut change)? {
                 self.changes.insert(name, change);
             }
         }
@@ -170,7 +205,13 @@ impl Catalog {
     }
 
     /// Returns whether the change is over.
-    fn advance(&mut self, turn: &mut Turn<'_>, name: &str, change: &mut Change) -> Result<bool> {
+    fn advance(
+        &mut self,
+        turn: &mut Turn<'_>,
+        changing: &[String],
+        name: &str,
+        change: &mut Change,
+    ) -> Result<bool> {
         let ended = match &mut change.push {
             None if change.resting => return Ok(false),
             None => None,
@@ -183,30 +224,43 @@ impl Catalog {
         change.push = None;
         let pushed = match ended {
             Some((version, pushed)) if version == table.version => pushed,
+            // Partitions keep a deleted table until its last backup has been made.
+            _ if table.status == TableStatus::Deleting
+                && !copies::readers(&turn.log.view(), changing, &table)?.is_empty() =>
+            {
+                change.resting = true;
+                change.answer(turn, &table);
+                return Ok(false);
+            }
             _ => {
                 change.push = Some((table.version, push(turn.caller, table)));
                 return Ok(false);
             }
         };
         change.resting = true;
-        if pushed == Pushed::Failed {
-            return Ok(false);
-        }
+        let Some(pushed) = pushed else { return Ok(false) };
 
-        if table.status == TableStatus::Deleting {
+        let is_copying = table.copying().is_some() && table.status != TableStatus::Deleting;
+        if is_copying {
+            if copies::advance(turn, changing, &mut table, pushed)? {
+                change.resting = false;
+                return self.advance(turn, changing, name, change);
+            } else if !copies::has_cut(&table) {
+                return Ok(false);
+            }
+        } else if table.status == TableStatus::Deleting {
             turn.log.delete(key(name));
             self.tables -= 1;
-        } else if table.status != TableStatus::Active || pushed == Pushed::Complete {
+            copies::expiry(&table).map(|expiry| self.expiries.remove(&expiry));
+        } else if table.status != TableStatus::Active || pushed.is_filled {
             table.status = TableStatus::Active;
             for index in &mut table.indexes {
-                index.backfilling &= pushed == Pushed::Backfilling;
+                index.backfilling &= !pushed.is_filled;
             }
             records::write(&mut turn.log, key(name), &table);
         }
-        for waiting in change.waiting.drain(..) {
-            turn.answer(waiting.to, Reply::Catalog(found(table.clone())));
-        }
-        Ok(pushed == Pushed::Complete)
+        change.answer(turn, &table);
+        Ok(pushed.is_filled && !is_copying)
     }
 
     pub fn owes_answers(&self) -> bool {
@@ -244,6 +298,10 @@ fn current(
     })
 }
 
+fn deleted(old: Table) -> Table {
+    Table { status: TableStatus::Deleting, version: old.version + 1, ..old }
+}
+
 fn replacement(turn: &mut Turn<'_>, old: Table, mut new: Table) -> Result<Table> {
     new.version = old.version + 1;
     new.status = match old.status {
@@ -268,11 +326,11 @@ fn next_id(turn: &mut Turn<'_>) -> Result<TableId> {
 }
 
 /// Installs `table` in every partition, once the catalog itself is sure to keep it.
-fn push(caller: &Caller, table: Table) -> Job<Pushed> {
+fn push(caller: &Caller, table: Table) -> Job<Option<Pushed>> {
     caller.job(async move |caller| install(&caller, table).await)
 }
 
-async fn install(caller: &Caller, table: Table) -> Pushed {
+async fn install(caller: &Caller, table: Table) -> Option<Pushed> {
     // An answer leaves only when a quorum holds what it saw, so reading the table back proves that
     // no later leader will give its id or version another meaning.
     let deadline = caller.deadline();
@@ -280,15 +338,17 @@ async fn install(caller: &Caller, table: Table) -> Pushed {
     let get = Request::Partition(PartitionId::CATALOG, get);
     let kept = match caller.call(caller.me(), get, deadline, Duration::ZERO).await {
         Ok(Reply::Catalog(CatalogReply::Table(kept))) if *kept == table => kept,
-        _ => return Pushed::Failed,
+        _ => return None,
     };
     let request = PartitionRequest::Install(kept);
     let partitions = caller.layout().partitions();
     let replies = join_all(partitions.map(|(id, _)| caller.insist(id, &request, deadline))).await;
-    replies.into_iter().fold(Pushed::Complete, |so_far, reply| match (so_far, reply) {
-        (Pushed::Failed, _) => Pushed::Failed,
-        (so_far, Ok(Reply::Flag(true))) => so_far,
-        (_, Ok(Reply::Flag(false))) => Pushed::Backfilling,
-        _ => Pushed::Failed,
+    let nothing = Pushed { is_filled: true, lowest_cut_micros: 0 };
+    replies.into_iter().try_fold(nothing, |so_far, reply| match reply {
+        Ok(Reply::Installed { is_filled, lowest_cut_micros }) => Some(Pushed {
+            is_filled: is_filled && so_far.is_filled,
+            lowest_cut_micros: lowest_cut_micros.max(so_far.lowest_cut_micros),
+        }),
+        _ => None,
     })
 }

@@ -26,7 +26,8 @@ impl Partition {
         let stored = items::read_all(&turn.log.view(), &operation.steps)?;
         let cancels = self.on_conflict == OnConflict::Cancel;
         if let Kind::Local(_) = operation.kind {
-            let lag = if cancels { 0 } else { LOCAL_LAG_MICROS };
+            let is_timed = operation.steps.iter().any(|step| step.is_timed);
+            let lag = if cancels || is_timed { 0 } else { LOCAL_LAG_MICROS };
             let micros = turn.caller.clock_micros().saturating_sub(lag);
             operation.timestamp = turn.caller.timestamp(micros, self.youngest(&operation, &stored));
         } else {
@@ -55,15 +56,21 @@ impl Partition {
         }
     }
 
-    /// The youngest stamp, mark, hold or waiter on any of the operation's items.
+    /// The youngest stamp, cut, mark, hold or waiter on any of the operation's items.
     fn youngest(&self, operation: &Operation, stored: &[Option<Stored>]) -> Timestamp {
         let stamps = stored.iter().map(|stored| self.items.stamp(stored.as_ref()));
         let open = operation.steps.iter().filter_map(|step| self.lanes.get(step.key())?.youngest());
-        stamps.chain(open).max().unwrap_or_default()
+        let cuts = operation.steps.iter().map(|step| self.tables.floor(step.key().table()));
+        stamps.chain(open).chain(cuts).max().unwrap_or_default()
     }
 
     /// The timestamp that the step is too old for, if any.
     fn too_old(&self, step: &Step, stored: Option<&Stored>, at: Timestamp) -> Option<Timestamp> {
+        let cut = self.tables.floor(step.key().table());
+        if at <= cut {
+            metrics::CUT_REFUSALS.inc();
+            return Some(cut);
+        }
         let blind = step.access == Access::Blind;
         // The Thomas write rule: a blind write may go before younger ones that nobody has seen.
         let unseen_since = blind.then(|| self.thomas.floor(step.key())).flatten();

@@ -4,6 +4,7 @@
 //! walks the table a few items at a time, and treats each as if it had just been inserted as it now
 //! stands. Its entries take the same way as those of writes, in the same order, so they cannot
 //! overwrite newer ones. Its place is stored with each step, and the next leader goes on from there.
+//! A `copy` of another table is filled by the same steps.
 
 use std::collections::BTreeMap;
 
@@ -14,6 +15,7 @@ use sextant_protocol::ParcelNumber;
 use sextant_replication::{Leader, View};
 
 use super::Partition;
+use super::copy::{self, cut_of};
 use super::derive::CHORE_BYTES;
 use super::indexes::{self, Image};
 use super::items::Stored;
@@ -21,16 +23,39 @@ use crate::records::{self, Space};
 use crate::turn::Turn;
 use crate::{Result, metrics};
 
+const STRAY: &str = "a backfill outlived what it fills";
+
 /// A backfill rests while the outbox is fuller than this share, which leaves the rest to writers.
 const OUTBOX_SHARE: usize = 8;
 
+/// Under load, partitions share one round of chores' worth, since they may share machines too. Each
+/// gets at least this part of it.
+const MOST_SHARES: usize = 16;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) enum Task {
+    Index(TableId),
+    Expiry,
+    /// The table's own items, from its source.
+    Copy,
+}
+
 #[derive(Serialize, Deserialize)]
 struct Backfill {
-    /// The index, or the table itself for its expiry index.
-    fills: TableId,
     table: TableId,
-    /// The items that are still to be visited.
+    task: Task,
+    /// The items that are still to be visited, or after those a copy's part of the history.
     rest: KeyRange,
+}
+
+impl Backfill {
+    /// A table has no TTL until it has been copied, so those two can share its id.
+    fn fills(&self) -> TableId {
+        match self.task {
+            Task::Index(index) => index,
+            Task::Expiry | Task::Copy => self.table,
+        }
+    }
 }
 
 pub(super) struct Backfills {
@@ -43,18 +68,18 @@ impl Backfills {
     pub fn load(view: &View<'_>, term: u64) -> Result<Backfills> {
         let running = Space::Backfills.all::<Backfill>(view)?.into_iter();
         Ok(Backfills {
-            running: running.map(|backfill| (backfill.fills, backfill)).collect(),
+            running: running.map(|backfill| (backfill.fills(), backfill)).collect(),
             last_parcel: ParcelNumber { term, serial: 0 },
         })
     }
 
-    pub fn start(&mut self, log: &mut Leader<'_>, table: TableId, fills: TableId) {
-        self.keep(log, Backfill { fills, table, rest: KeyRange::whole(table) });
+    pub fn start(&mut self, log: &mut Leader<'_>, table: TableId, task: Task, from: TableId) {
+        self.keep(log, Backfill { table, task, rest: KeyRange::whole(from) });
     }
 
     fn keep(&mut self, log: &mut Leader<'_>, backfill: Backfill) {
-        records::write(log, Space::Backfills.key_of(backfill.fills), &backfill);
-        self.running.insert(backfill.fills, backfill);
+        records::write(log, Space::Backfills.key_of(backfill.fills()), &backfill);
+        self.running.insert(backfill.fills(), backfill);
     }
 
     pub fn stop(&mut self, log: &mut Leader<'_>, fills: TableId) {
@@ -65,61 +90,108 @@ impl Backfills {
 }
 
 impl Partition {
-    /// Whether this partition's items all have their entries in the table's indexes, wherever those
-    /// are kept.
+    /// Whether this partition has done its part for the table and its indexes, and all of that has
+    /// arrived where it is kept.
     pub(super) fn is_backfilled(&self, table: &Table) -> bool {
-        table.indexes.iter().filter(|index| index.backfilling).all(|index| {
-            !self.backfills.running.contains_key(&index.id)
+        let indexes = table.indexes.iter().filter(|index| index.backfilling).map(|index| index.id);
+        indexes.chain(table.copying().map(|_| table.id)).all(|fills| {
+            !self.backfills.running.contains_key(&fills)
                 && self.outbox.has_delivered(self.backfills.last_parcel)
         })
     }
 
     /// Takes the backfills one step further, one after another.
     pub(super) fn backfill(&mut self, turn: &mut Turn<'_>) -> Result<()> {
-        let policy = *turn.caller.policy();
-        let (mut keys, mut bytes) = (0, 0);
-        while keys < policy.chore_keys
-            && bytes < CHORE_BYTES
+        if self.backfills.running.is_empty() {
+            return Ok(());
+        }
+        let (policy, partitions) = (*turn.caller.policy(), turn.caller.layout().partitions());
+        let shares = if self.traffic.is_busy() { partitions.take(MOST_SHARES).count() } else { 1 };
+        let (mut keys, mut bytes) = (policy.chore_keys.div_ceil(shares), CHORE_BYTES / shares);
+        while keys > 0
+            && bytes > 0
             && self.outbox.bytes() <= policy.outbox_bytes / OUTBOX_SHARE
             && !turn.log.is_congested()
-            && let Some((fills, mut backfill)) = self.backfills.running.pop_first()
+            && let Some(mut backfill) = self.next_backfill()
         {
-            let (mut found, mut more) = (Vec::new(), false);
-            // Items that a split took may not have been purged yet.
-            let own =
-                backfill.rest.intersect(&KeyRange::of_hashes(backfill.table, self.hashes.clone()));
-            records::scan(&turn.log.view(), &own, true, |key, record| {
-                (keys, bytes) = (keys + 1, bytes + record.len());
-                found.push((
-                    ItemKey::from_bytes(Bytes::copy_from_slice(key)),
-                    Stored::decode(record)?,
-                ));
-                more = keys >= policy.chore_keys || bytes >= CHORE_BYTES;
-                Ok(!more)
+            let (space, mut found) = (backfill.rest.table(), Vec::new());
+            let is_in_history = space < TableId::FIRST;
+            let rest = match is_in_history {
+                true => backfill.rest.clone(),
+                // Items that a split took may not have been purged yet.
+                false => backfill.rest.intersect(&KeyRange::of_hashes(space, self.hashes.clone())),
+            };
+            records::scan(&turn.log.view(), &rest, true, |key, record| {
+                (keys, bytes) = (keys - 1, bytes.saturating_sub(record.len()));
+                found.push((ItemKey::from_bytes(Bytes::copy_from_slice(key)), record));
+                Ok(keys > 0 && bytes > 0)
             })?;
-            let table = self.tables.get(backfill.table).ok_or("a backfill outlived its table")?;
-            for (key, stored) in &found {
-                let image = Image::of(&stored.item)?;
-                match table.indexes.iter().find(|index| index.id == fills) {
-                    Some(index) => {
-                        let (items, outbox) = (&mut self.items, &mut self.outbox);
-                        indexes::update(turn, items, outbox, (table, index), None, Some(&image))?;
-                    }
-                    None => self.expiry.update(&mut turn.log, table, key, None, Some(&image.item)),
-                }
-            }
             metrics::BACKFILLED.inc_by(found.len() as u64);
-            match found.last().filter(|_| more) {
-                Some((last, _)) => {
-                    backfill.rest = backfill.rest.after(last);
+            let last = found.last().filter(|_| keys == 0 || bytes == 0);
+            let mut rest = last.map(|(last, _)| rest.after(last));
+            for (key, record) in found {
+                self.fill(turn, backfill.table, backfill.task, &key, record)?;
+            }
+            if let (None, Task::Copy, false) = (&rest, backfill.task, is_in_history) {
+                let (_, cut_micros) =
+                    self.tables.get(backfill.table).and_then(cut_of).ok_or(STRAY)?;
+                rest = Some(self.histories.above(&turn.log.view(), space, cut_micros)?);
+            }
+            match rest {
+                Some(rest) => {
+                    backfill.rest = rest;
                     self.backfills.keep(&mut turn.log, backfill);
                 }
                 None => {
-                    turn.log.delete(Space::Backfills.key_of(fills));
+                    turn.log.delete(Space::Backfills.key_of(backfill.fills()));
                     self.backfills.last_parcel = self.outbox.save(&mut turn.log);
                 }
             }
         }
         Ok(())
+    }
+
+    /// A copy waits until all that lies within its cut has been applied.
+    fn next_backfill(&mut self) -> Option<Backfill> {
+        let waits = |backfill: &Backfill| {
+            let cut = self.tables.get(backfill.table).and_then(cut_of);
+            cut.is_some_and(|(origin, cut_micros)| {
+                self.is_open_within(origin.source.id, cut_micros)
+            })
+        };
+        let fills = self.backfills.running.values().find(|backfill| !waits(backfill))?.fills();
+        self.backfills.running.remove(&fills)
+    }
+
+    fn fill(
+        &mut self,
+        turn: &mut Turn<'_>,
+        table: TableId,
+        task: Task,
+        key: &ItemKey,
+        record: Bytes,
+    ) -> Result<()> {
+        let table = self.tables.get(table).ok_or(STRAY)?;
+        let (items, outbox) = (&mut self.items, &mut self.outbox);
+        match task {
+            Task::Index(id) => {
+                let index = table.indexes.iter().find(|index| index.id == id).ok_or(STRAY)?;
+                let item = Stored::decode(record)?.item;
+                indexes::update(turn, items, outbox, (table, index), None, Some(&Image::of(&item)?))
+            }
+            Task::Expiry => {
+                let item = Stored::decode(record)?.item.unpack()?;
+                self.expiry.update(&mut turn.log, table, key, None, Some(&item));
+                Ok(())
+            }
+            Task::Copy => {
+                let (origin, cut_micros) = cut_of(table).ok_or(STRAY)?;
+                let stood = match key.table() == origin.source.id {
+                    true => copy::from_row(table, cut_micros, key.as_bytes(), record)?,
+                    false => copy::from_change(table, cut_micros, &record)?,
+                };
+                stood.map_or(Ok(()), |item| copy::add(turn, items, outbox, table, item))
+            }
+        }
     }
 }

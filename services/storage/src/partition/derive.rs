@@ -12,7 +12,10 @@ use sextant_protocol::{Cause, Change, Refusal, Reply, Timestamp};
 use sextant_replication::Round;
 
 use super::Partition;
+use super::backfill::Task;
+use super::copy::cut_of;
 use super::indexes::{self, Image};
+use super::items::Stored;
 use super::lanes::Access;
 use super::operation::Operation;
 use crate::turn::Turn;
@@ -48,16 +51,15 @@ impl Partition {
         &mut self,
         turn: &mut Turn<'_>,
         key: &ItemKey,
-        [old, new]: [Option<&PackedItem>; 2],
+        stored: Option<&Stored>,
+        new: Option<&PackedItem>,
         timestamp: Timestamp,
         cause: Cause,
     ) -> Result<()> {
         let Some(table) = self.tables.get(key.table()) else { return Ok(()) };
         let is_indexed = !table.indexes.is_empty() || table.ttl_attribute.is_some();
-        if !(is_indexed || table.keeps_history()) || old == new {
-            return Ok(());
-        }
-        if is_indexed {
+        let old = stored.map(|stored| &stored.item);
+        if is_indexed && old != new {
             let (old, new) = (old.map(Image::of).transpose()?, new.map(Image::of).transpose()?);
             let (old, new) = (old.as_ref(), new.as_ref());
             for index in &table.indexes {
@@ -66,11 +68,15 @@ impl Partition {
             let [old, new] = [old, new].map(|image| image.map(|image| &image.item));
             self.expiry.update(&mut turn.log, table, key, old, new);
         }
-        if table.keeps_history() {
+        let is_streamed = table.keeps_history() && old != new;
+        if is_streamed || stored.is_some_and(|old| self.tables.keeps_version(table, old.stamp)) {
+            // A cut only ever needs the old image.
+            let new = new.filter(|_| table.keeps_history());
             let (applied_micros, old, new) =
                 (turn.caller.clock_micros(), old.cloned(), new.cloned());
             let change = Change { timestamp, applied_micros, cause, old, new };
-            self.histories.record(&mut turn.log, table.id, &change);
+            let old_micros = stored.map_or(0, |stored| stored.stamp.micros);
+            self.histories.record(turn, table.id, change, old_micros);
         }
         if cause == Cause::Expiry {
             metrics::EXPIRED.inc();
@@ -106,10 +112,9 @@ impl Partition {
         if new.keeps_history() && self.has_blind_writes(new.id) {
             turn.refuse(to, Refusal::Overloaded);
         } else {
-            turn.answer(
-                to,
-                Reply::Flag(self.tables.get(new.id).is_none() || self.is_backfilled(&new)),
-            );
+            let is_filled = self.tables.get(new.id).is_none() || self.is_backfilled(&new);
+            let lowest_cut_micros = self.lowest_cut_micros(&new);
+            turn.answer(to, Reply::Installed { is_filled, lowest_cut_micros });
         }
         Ok(())
     }
@@ -165,7 +170,7 @@ impl Partition {
         // A table that is new here has no items yet.
         let has_items = old.is_some();
         for &index in new_indexes.iter().filter(|index| has_items && !old_indexes.contains(index)) {
-            self.backfills.start(log, id, index);
+            self.backfills.start(log, id, Task::Index(index), id);
         }
 
         let mut unwanted = Vec::new();
@@ -175,12 +180,24 @@ impl Partition {
             unwanted.extend(self.expiry.end(log, id));
             if let Some(new) = new.filter(|_| new_ttl.is_some()) {
                 self.expiry.begin(log, new);
-                self.backfills.start(log, id, id);
+                self.backfills.start(log, id, Task::Expiry, id);
             }
         }
-        match new {
-            Some(new) => self.histories.follow(new),
-            None => unwanted.extend(self.histories.forget(id)),
+        match (old.and_then(cut_of), new.and_then(cut_of)) {
+            (None, Some((origin, _))) => {
+                self.backfills.start(log, id, Task::Copy, origin.source.id)
+            }
+            (Some(_), None) => self.backfills.stop(log, id),
+            _ => {}
+        }
+
+        let highest_micros = self.highest_micros();
+        let source = [old, new].into_iter().find_map(|table| table?.copying());
+        for table in new.into_iter().chain(source.and_then(|it| self.tables.get(it.source.id))) {
+            self.histories.follow(table, self.tables.is_copied(table.id), highest_micros);
+        }
+        if new.is_none() {
+            unwanted.extend(self.histories.forget(id));
         }
         unwanted.into_iter().for_each(|keys| self.tables.discard(log, keys));
     }

@@ -1,14 +1,15 @@
 //! The change history: what each write made of each item, numbered in the order of applying.
 //!
-//! A table has one history in each partition, written in the same batch as its items. A change has
-//! both images and the write's timestamp whatever its readers want, so it can be shown in any view,
-//! or undone. Streams read it through `shards`.
+//! A table has one history in each partition, written in the same batch as its items. Streams read it
+//! through `shards`, and backups and recovery through `copy`. While a stream is open a change has both
+//! images, so it can be shown in any view. Otherwise only what a write replaced is kept.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use sextant_calls::Caller;
 use sextant_item::{KeyRange, Table, TableId};
 use sextant_protocol::{Change, PartitionId, Shard};
 use sextant_replication::{Leader, View};
@@ -23,8 +24,8 @@ pub(super) struct Histories {
     by_table: BTreeMap<TableId, History>,
     /// Their records change with every write, so they are staged once in each batch.
     changed: BTreeSet<TableId>,
-    /// Each history that has changes, with a time at or before that of its oldest.
-    by_age: BTreeSet<(u64, TableId)>,
+    /// Each history that has changes, with a time before which none of them can go.
+    by_due: BTreeSet<(u64, TableId)>,
     pace: Pace,
 }
 
@@ -35,8 +36,23 @@ pub(super) struct History {
     pub next: u64,
     /// By the `opened_micros` of each stream, oldest first.
     pub streams: BTreeMap<u64, Vec<Shard>>,
+    /// How long a change is kept. It has no limit while the table is being copied.
+    days: Option<u8>,
+    /// With point-in-time recovery: every version that was replaced above this time is here.
+    pub lowest_cut_micros: Option<u64>,
+    highest_micros: u64,
     #[serde(skip)]
-    is_in_by_age: bool,
+    is_scheduled: bool,
+}
+
+/// A change as it is stored.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub change: Change,
+    /// From the stamp of the old image.
+    pub old_micros: u64,
+    /// Of all timestamps up to this entry. They do not rise, but this does, and can be searched.
+    highest_micros: u64,
 }
 
 fn key(table: TableId, sequence: u64) -> Bytes {
@@ -52,7 +68,7 @@ pub(super) fn visit(
     view: &View<'_>,
     table: TableId,
     sequences: Range<u64>,
-    mut visit: impl FnMut(u64, Change, usize) -> bool,
+    mut visit: impl FnMut(u64, Entry, usize) -> bool,
 ) -> Result<()> {
     records::scan(view, &range(table, sequences), true, |key, record| {
         let sequence = u64::from_be_bytes(*key.last_chunk().ok_or("a change has no number")?);
@@ -61,6 +77,12 @@ pub(super) fn visit(
 }
 
 impl History {
+    /// When a change that was applied at `micros` can go.
+    fn due_micros(&self, caller: &Caller, micros: u64) -> u64 {
+        let day_micros = caller.policy().history_retention.as_micros() as u64;
+        self.days.map_or(u64::MAX, |days| micros.saturating_add(u64::from(days) * day_micros))
+    }
+
     pub fn take_number(&mut self) -> u64 {
         self.next += 1;
         self.next - 1
@@ -71,19 +93,35 @@ impl Histories {
     pub fn load(view: &View<'_>) -> Result<Histories> {
         let mut histories = Histories::default();
         for (id, history) in Space::Histories.all::<(TableId, History)>(view)? {
-            histories.by_table.insert(id, History { is_in_by_age: true, ..history });
-            histories.by_age.insert((0, id));
+            histories.by_table.insert(id, History { is_scheduled: true, ..history });
+            histories.by_due.insert((0, id));
         }
         Ok(histories)
     }
 
-    /// Opens and closes shards to match the table's streams.
-    pub fn follow(&mut self, table: &Table) {
-        if table.streams.is_empty() && !self.by_table.contains_key(&table.id) {
+    /// Keeps what the table's streams, its recovery and copies of it need, and no more.
+    pub fn follow(&mut self, table: &Table, is_copied: bool, highest_micros: u64) {
+        let is_wanted = is_copied || table.recovery.is_some() || !table.streams.is_empty();
+        if !is_wanted && !self.by_table.contains_key(&table.id) {
             return;
         }
-        self.by_table.entry(table.id).or_default().follow_streams(&table.streams);
+        let history = self.by_table.entry(table.id).or_default();
+        history.follow_streams(&table.streams);
+        history.lowest_cut_micros =
+            table.recovery.map(|_| history.lowest_cut_micros.unwrap_or(highest_micros));
+        let days = table.recovery.map_or(0, |recovery| recovery.days);
+        let days = (!is_copied).then_some(days.max(u8::from(!table.streams.is_empty())));
+        (history.days, history.is_scheduled) = (days, true);
+        self.by_due.retain(|&(_, id)| id != table.id);
+        self.by_due.insert((0, table.id));
         self.changed.insert(table.id);
+    }
+
+    /// Keys that cover all of the table's changes above a cut.
+    pub fn above(&self, view: &View<'_>, table: TableId, cut_micros: u64) -> Result<KeyRange> {
+        let all = self.get(table).map_or(0..0, |history| history.trimmed..history.next);
+        let first = search(view, table, all.clone(), |entry| entry.highest_micros <= cut_micros)?;
+        Ok(range(table, first..all.end))
     }
 
     /// The partition has given some of its hashes away. All past changes stay here.
@@ -109,17 +147,19 @@ impl Histories {
     /// Returns the keys that are left of a deleted table's history.
     pub fn forget(&mut self, table: TableId) -> Option<KeyRange> {
         let history = self.by_table.remove(&table)?;
-        self.by_age.retain(|&(_, id)| id != table);
+        self.by_due.retain(|&(_, id)| id != table);
         self.changed.insert(table);
         Some(range(table, history.trimmed..history.next))
     }
 
-    pub fn record(&mut self, log: &mut Leader<'_>, table: TableId, change: &Change) {
+    pub fn record(&mut self, turn: &mut Turn<'_>, table: TableId, change: Change, old_micros: u64) {
         let history = self.by_table.entry(table).or_default();
-        records::write(log, key(table, history.take_number()), change);
-        if !std::mem::replace(&mut history.is_in_by_age, true) {
-            self.by_age.insert((change.applied_micros, table));
+        if !std::mem::replace(&mut history.is_scheduled, true) {
+            self.by_due.insert((history.due_micros(turn.caller, change.applied_micros), table));
         }
+        history.highest_micros = history.highest_micros.max(change.timestamp.micros);
+        let entry = Entry { change, old_micros, highest_micros: history.highest_micros };
+        records::write(&mut turn.log, key(table, history.take_number()), &entry);
         self.changed.insert(table);
         self.pace.note_write();
     }
@@ -136,32 +176,29 @@ impl Histories {
 
     /// Removes some of the changes that are past the retention time. The clock must be corrected.
     pub fn trim(&mut self, turn: &mut Turn<'_>) -> Result<()> {
-        let retention_micros = turn.caller.policy().history_retention.as_micros() as u64;
-        let horizon = turn.caller.clock_micros().saturating_sub(retention_micros);
+        let now_micros = turn.caller.clock_micros();
         let (mut keys, mut bytes) = (self.pace.keys(turn.caller), 8 * CHORE_BYTES);
         while keys > 0
             && bytes > 0
-            && let Some(&(since, id)) = self.by_age.first().filter(|&&(since, _)| since < horizon)
+            && let Some(&(due, id)) = self.by_due.first().filter(|&&(due, _)| due < now_micros)
             && let Some(history) = self.by_table.get_mut(&id)
         {
-            let (mut old, mut oldest_kept) = (Vec::new(), None);
-            visit(
-                &turn.log.view(),
-                id,
-                history.trimmed..history.next,
-                |sequence, change, size| {
-                    if change.applied_micros >= horizon || keys == 0 || bytes == 0 {
-                        oldest_kept = Some(change.applied_micros);
-                        return false;
-                    }
-                    (keys, bytes) = (keys - 1, bytes.saturating_sub(size));
-                    old.push(sequence);
-                    true
-                },
-            )?;
-            self.by_age.remove(&(since, id));
-            self.by_age.extend(oldest_kept.map(|since| (since, id)));
-            history.is_in_by_age = oldest_kept.is_some();
+            let (mut old, mut next_due, all) = (Vec::new(), None, history.trimmed..history.next);
+            visit(&turn.log.view(), id, all, |sequence, Entry { change, .. }, size| {
+                let due = history.due_micros(turn.caller, change.applied_micros);
+                if due >= now_micros || keys == 0 || bytes == 0 {
+                    next_due = Some(due);
+                    return false;
+                }
+                (keys, bytes) = (keys - 1, bytes.saturating_sub(size));
+                history.lowest_cut_micros =
+                    history.lowest_cut_micros.map(|lowest| lowest.max(change.timestamp.micros));
+                old.push(sequence);
+                true
+            })?;
+            self.by_due.remove(&(due, id));
+            self.by_due.extend(next_due.map(|due| (due, id)));
+            history.is_scheduled = next_due.is_some();
             if let Some(last) = old.last() {
                 history.trimmed = last + 1;
                 self.changed.insert(id);
@@ -178,12 +215,12 @@ pub(super) fn search(
     view: &View<'_>,
     table: TableId,
     mut within: Range<u64>,
-    is_early: impl Fn(&Change) -> bool,
+    is_early: impl Fn(&Entry) -> bool,
 ) -> Result<u64> {
     while !within.is_empty() {
         let (middle, mut early) = (within.start.midpoint(within.end), false);
-        visit(view, table, middle..within.end, |_, change, _| {
-            early = is_early(&change);
+        visit(view, table, middle..within.end, |_, entry, _| {
+            early = is_early(&entry);
             false
         })?;
         within = if early { middle + 1..within.end } else { within.start..middle };

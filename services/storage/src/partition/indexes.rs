@@ -46,15 +46,7 @@ pub(super) fn update(
     old: Option<&Image<'_>>,
     new: Option<&Image<'_>>,
 ) -> Result<()> {
-    let mut change = |key: ItemKey, item: Option<PackedItem>| {
-        if outbox.owns(key.hash()) {
-            return store(&mut turn.log, items, &key, item);
-        }
-        let target = turn.caller.layout().partition_of(key.hash());
-        let entry = IndexEntry { table: table.id, table_version: table.version, key, item };
-        outbox.post(&mut turn.log, target, entry);
-        Ok(())
-    };
+    let mut change = |key, item| place(turn, items, outbox, table, key, item);
     let old = old.and_then(|old| Some((table.index_key(index, &old.item)?, old)));
     let new =
         new.and_then(|new| Some((table.index_key(index, &new.item)?, new.entry(table, index))));
@@ -68,6 +60,24 @@ pub(super) fn update(
         (None, _) => {}
     }
     new.map_or(Ok(()), |(key, entry)| change(key, Some(entry)))
+}
+
+/// Writes a key of the table or of one of its indexes: here, or through the outbox.
+pub(super) fn place(
+    turn: &mut Turn<'_>,
+    items: &mut Items,
+    outbox: &mut Outbox,
+    table: &Table,
+    key: ItemKey,
+    item: Option<PackedItem>,
+) -> Result<()> {
+    if outbox.owns(key.hash()) {
+        return store(&mut turn.log, items, &key, item);
+    }
+    let target = turn.caller.layout().partition_of(key.hash());
+    let entry = IndexEntry { table: table.id, table_version: table.version, key, item };
+    outbox.post(&mut turn.log, target, entry);
+    Ok(())
 }
 
 /// No transaction names an entry, so it needs no stamp, and removing it leaves max-delete alone.
@@ -131,6 +141,7 @@ impl Partition {
 
     fn standing(&self, view: &View<'_>, entry: &IndexEntry) -> Result<Standing> {
         Ok(match self.tables.get(entry.table) {
+            Some(table) if table.id == entry.key.table() => Standing::Live,
             Some(table) if table.indexes.iter().any(|index| index.id == entry.key.table()) => {
                 Standing::Live
             }

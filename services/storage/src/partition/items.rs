@@ -11,6 +11,9 @@ use super::operation::Step;
 use crate::Result;
 use crate::records::{self, Space};
 
+/// The stored bound on stamps is kept this far ahead of them, so that it seldom changes.
+const CEILING_LEAD_MICROS: u64 = 250_000;
+
 /// An item's record: the timestamp of its last write, then the packed item.
 pub(super) struct Stored {
     pub stamp: Timestamp,
@@ -41,6 +44,9 @@ pub(super) fn read_all(view: &View<'_>, steps: &[Step]) -> Result<Vec<Option<Sto
 pub(super) struct Items {
     /// Deletes leave no tombstone, so this stands in for the stamp of every absent item.
     max_delete: Timestamp,
+    /// No stamp is later. A new leader starts from the ceiling, which is stored.
+    highest_micros: u64,
+    ceiling_micros: u64,
     usage: BTreeMap<TableId, Usage>,
     /// These records change with almost every write, so they are staged once in each batch.
     max_delete_changed: bool,
@@ -49,8 +55,12 @@ pub(super) struct Items {
 
 impl Items {
     pub fn load(view: &View<'_>) -> Result<Items> {
+        let bounds = records::read(view, &Space::MaxDelete.key(&[]))?;
+        let (max_delete, ceiling_micros) = bounds.unwrap_or_default();
         Ok(Items {
-            max_delete: records::read(view, &Space::MaxDelete.key(&[]))?.unwrap_or_default(),
+            max_delete,
+            highest_micros: ceiling_micros,
+            ceiling_micros,
             usage: Space::Usage.all(view)?.into_iter().collect(),
             max_delete_changed: false,
             usage_changed: BTreeSet::new(),
@@ -59,6 +69,10 @@ impl Items {
 
     pub fn stamp(&self, stored: Option<&Stored>) -> Timestamp {
         stored.map_or(self.max_delete, |stored| stored.stamp)
+    }
+
+    pub fn highest_micros(&self) -> u64 {
+        self.highest_micros
     }
 
     /// Replaces `old`, which must be what is stored under `key`.
@@ -71,6 +85,7 @@ impl Items {
         stamp: Timestamp,
     ) {
         self.count(key.table(), old, new.as_ref());
+        self.highest_micros = self.highest_micros.max(stamp.micros);
         match new {
             Some(item) => log.put(key.bytes().clone(), Stored { stamp, item }.encode()),
             None => {
@@ -125,8 +140,12 @@ impl Items {
 
     /// Must be called before each batch is proposed.
     pub fn save(&mut self, log: &mut Leader<'_>) {
+        if self.highest_micros > self.ceiling_micros {
+            self.ceiling_micros = self.highest_micros.saturating_add(CEILING_LEAD_MICROS);
+            self.max_delete_changed = true;
+        }
         if std::mem::take(&mut self.max_delete_changed) {
-            records::write(log, Space::MaxDelete.key(&[]), &self.max_delete);
+            records::write(log, Space::MaxDelete.key(&[]), &(self.max_delete, self.ceiling_micros));
         }
         while let Some(id) = self.usage_changed.pop_first() {
             match self.usage.get(&id) {

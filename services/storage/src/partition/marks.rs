@@ -189,9 +189,8 @@ impl Partition {
             return Ok(());
         }
         self.supersede_older(turn, item, timestamp);
-        let old = old.as_ref().map(|old| &old.item);
-        self.derive(turn, item, [old, new.as_ref()], timestamp, cause)?;
-        self.items.write(&mut turn.log, item, old, new, timestamp);
+        self.derive(turn, item, old.as_ref(), new.as_ref(), timestamp, cause)?;
+        self.items.write(&mut turn.log, item, old.as_ref().map(|old| &old.item), new, timestamp);
         Ok(())
     }
 

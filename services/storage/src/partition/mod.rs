@@ -10,6 +10,7 @@
 
 mod admit;
 mod backfill;
+mod copy;
 pub(crate) mod cradle;
 mod derive;
 mod evaluate;

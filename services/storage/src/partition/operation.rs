@@ -34,6 +34,8 @@ pub(super) struct Step {
     pub access: Access,
     /// A younger blind write to the item had been applied when this one arrived.
     pub superseded: bool,
+    /// Its table can be restored to a point in time, so its timestamp should tell the time.
+    pub is_timed: bool,
 }
 
 impl Step {
@@ -78,13 +80,13 @@ impl Partition {
                 Effect::Check if cancels => Access::SoleCheck,
                 Effect::Get | Effect::Check => Access::Read,
                 Effect::Put(_) | Effect::Delete
-                    if may_be_blind && !needs_old && !table.keeps_history() =>
+                    if may_be_blind && !needs_old && !self.tables.keeps_history(table) =>
                 {
                     Access::Blind
                 }
                 _ => Access::Write,
             };
-            Ok(Step { action, access, superseded: false })
+            Ok(Step { action, access, superseded: false, is_timed: table.recovery.is_some() })
         };
         actions.into_iter().map(step).collect()
     }

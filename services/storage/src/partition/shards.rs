@@ -9,7 +9,7 @@ use sextant_item::Stream;
 use sextant_protocol::{PartitionId, Position, Shard, ShardPage, ShardReply, ShardRequest};
 use sextant_replication::View;
 
-use super::history::{Histories, History, search, visit};
+use super::history::{Entry, Histories, History, search, visit};
 use crate::Result;
 
 /// A page ends before the change that would take it past this size, unless that is its first.
@@ -73,20 +73,23 @@ pub(super) fn answer(
         Position::Sequence(at) if at < oldest => return Ok(ShardReply::Trimmed),
         Position::Sequence(at) => at.min(latest),
         Position::Micros(micros) => {
-            search(view, table, oldest..latest, |change| change.applied_micros < micros)?
+            search(view, table, oldest..latest, |entry| entry.change.applied_micros < micros)?
         }
     };
 
     let (mut changes, mut bytes) = (Vec::new(), 0);
     if max_changes > 0 {
         let from = std::mem::replace(&mut next, latest);
-        visit(view, table, from..latest, |sequence, change, size| {
+        visit(view, table, from..latest, |sequence, Entry { change, .. }, size| {
             if bytes > 0 && bytes + size > PAGE_BYTES || changes.len() == max_changes as usize {
                 next = sequence;
                 return false;
             }
             bytes += size;
-            changes.push((sequence, change));
+            // Recovery also records the writes that change nothing.
+            if change.old != change.new {
+                changes.push((sequence, change));
+            }
             true
         })?;
     }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use sextant_item::{KeyRange, Table, TableId, TableStatus};
-use sextant_protocol::Failure;
+use sextant_protocol::{Failure, Timestamp};
 use sextant_replication::{Leader, View};
 
+use super::copy::{cut_of, last_within};
 use super::items::Items;
 use crate::Result;
 use crate::records::{self, Space};
@@ -17,8 +18,19 @@ const PURGE_KEYS: usize = 1_000;
 
 pub(super) struct Tables {
     by_id: BTreeMap<TableId, Table>,
+    /// The sources of unfinished copies.
+    copied: BTreeMap<TableId, Cuts>,
     /// What is left of each range that is being emptied, by the key of its record.
     purges: BTreeMap<Bytes, KeyRange>,
+}
+
+/// What the copies of one table ask of it.
+#[derive(Default)]
+struct Cuts {
+    /// The highest that has been fixed.
+    floor: Timestamp,
+    /// One has yet to be fixed, so any version of an item may turn out to span it.
+    is_any_open: bool,
 }
 
 pub(super) fn stored(view: &View<'_>, id: TableId) -> Result<Option<Table>> {
@@ -29,10 +41,45 @@ impl Tables {
     pub fn load(view: &View<'_>) -> Result<Tables> {
         let tables = Space::Tables.all::<Table>(view)?.into_iter();
         let purges = Space::Purges.all::<KeyRange>(view)?.into_iter();
-        Ok(Tables {
+        let mut tables = Tables {
+            copied: BTreeMap::new(),
             by_id: tables.map(|table| (table.id, table)).collect(),
             purges: purges.map(|keys| (Space::Purges.key(&keys.start), keys)).collect(),
-        })
+        };
+        tables.find_copied();
+        Ok(tables)
+    }
+
+    fn find_copied(&mut self) {
+        self.copied.clear();
+        for copy in self.by_id.values() {
+            let Some(origin) = copy.copying() else { continue };
+            let cuts = self.copied.entry(origin.source.id).or_default();
+            match cut_of(copy) {
+                Some((_, cut_micros)) => cuts.floor = cuts.floor.max(last_within(cut_micros)),
+                None => cuts.is_any_open = true,
+            }
+        }
+    }
+
+    pub fn is_copied(&self, id: TableId) -> bool {
+        self.copied.contains_key(&id)
+    }
+
+    /// Whether a cut may need the version of an item that was written at `stamp`.
+    pub fn keeps_version(&self, table: &Table, stamp: Timestamp) -> bool {
+        let is_wanted = |cuts: &Cuts| cuts.is_any_open || stamp <= cuts.floor;
+        table.recovery.is_some() || self.copied.get(&table.id).is_some_and(is_wanted)
+    }
+
+    /// Whether a stream or a cut may need any write, which rules out discarding one.
+    pub fn keeps_history(&self, table: &Table) -> bool {
+        table.keeps_history() || table.recovery.is_some() || self.is_copied(table.id)
+    }
+
+    /// While the table is being copied, whatever arrives for it must come after this.
+    pub fn floor(&self, id: TableId) -> Timestamp {
+        self.copied.get(&id).map_or(Timestamp::ZERO, |cuts| cuts.floor)
     }
 
     pub fn get(&self, id: TableId) -> Option<&Table> {
@@ -58,6 +105,7 @@ impl Tables {
             None => turn.log.view().get(&Space::Dropped.key_of(id))?.is_some(),
         };
         if !outdated {
+            let is_copy = new.origin.is_some();
             let old = self.by_id.remove(&id);
             let indexes = old.iter().flat_map(|old| &old.indexes).map(|index| index.id);
             let gone = indexes.filter(|&id| deleted || !new.indexes.iter().any(|i| i.id == id));
@@ -71,6 +119,9 @@ impl Tables {
             } else {
                 records::write(&mut turn.log, Space::Tables.key_of(id), &new);
                 self.by_id.insert(id, new);
+            }
+            if is_copy {
+                self.find_copied();
             }
         }
         Ok(!outdated)

@@ -38,6 +38,11 @@ impl Traffic {
         }
     }
 
+    /// Whether clients would notice if background work took all that it may.
+    pub fn is_busy(&self) -> bool {
+        self.items.max(self.items_per_second * WINDOW.as_secs()) >= SAMPLES as u64
+    }
+
     pub fn roll(&mut self, now: Duration) {
         if now >= self.since + WINDOW {
             let milliseconds = (now - self.since).as_millis() as u64;

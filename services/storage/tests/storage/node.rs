@@ -81,6 +81,8 @@ impl Node {
             indexes: Vec::new(),
             streams: Vec::new(),
             ttl_attribute: None,
+            recovery: None,
+            origin: None,
             deletion_protection: false,
             settings: String::new(),
         };

@@ -31,6 +31,8 @@ fn table() -> Table {
         uuid: 0,
         deletion_protection: false,
         ttl_attribute: None,
+        recovery: None,
+        origin: None,
     }
 }
 

@@ -41,6 +41,8 @@ fn table(kind: KeyType) -> Table {
         ],
         streams: Vec::new(),
         ttl_attribute: None,
+        recovery: None,
+        origin: None,
         deletion_protection: false,
         settings: String::new(),
     }

@@ -188,6 +188,10 @@ impl Transfer {
 }
 
 impl Load {
+    pub fn acknowledged(&self) -> usize {
+        self.acknowledged.load(Relaxed)
+    }
+
     /// Returns once many more transfers have been acknowledged.
     pub async fn progress(&self) {
         let goal = self.acknowledged.load(Relaxed) + 100;

@@ -10,7 +10,7 @@ in_both_shapes!(
     an_index_is_added_to_a_table_in_use_and_removed_again,
 );
 
-async fn add_index_by_n(server: &Server, table: &Table) {
+pub async fn add_index_by_n(server: &Server, table: &Table) {
     let index = json!({
         "IndexName": "by-n",
         "KeySchema": [{"AttributeName": "n", "KeyType": "HASH"}],
@@ -25,7 +25,7 @@ async fn add_index_by_n(server: &Server, table: &Table) {
 }
 
 /// The ids and numbers of the rows that have a number, sorted.
-async fn numbers(server: &Server, table: &Table, index: Option<&str>) -> Vec<String> {
+pub async fn numbers(server: &Server, table: &Table, index: Option<&str>) -> Vec<String> {
     let request =
         json!({"TableName": table.name, "IndexName": index, "ConsistentRead": index.is_none()});
     let page = server.call("Scan", &request).await.ok();
@@ -35,7 +35,7 @@ async fn numbers(server: &Server, table: &Table, index: Option<&str>) -> Vec<Str
     rows
 }
 
-async fn await_index(server: &Server, table: &Table, rows: usize) {
+pub async fn await_index(server: &Server, table: &Table, rows: usize) {
     let expected = numbers(server, table, None).await;
     assert_eq!(expected.len(), rows);
     eventually("the index is active, and equals its table", async || {

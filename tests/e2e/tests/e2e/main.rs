@@ -8,6 +8,7 @@
 #[macro_use]
 mod harness;
 
+mod backups;
 mod bad_input;
 mod bank;
 mod batches;

@@ -1,5 +1,6 @@
 //! What clients do, and how what they were told is checked. A seed runs one workload.
 
+mod backups;
 mod derived;
 mod histories;
 mod recorded;
@@ -14,11 +15,12 @@ use crate::client::Client;
 use crate::sim::{Sim, Verdict};
 
 pub(crate) async fn run(sim: &Sim) -> Verdict {
-    match sim.random().pick(&[0, 0, 1, 1, 1, 1, 1, 2, 3, 3]) {
+    match sim.random().pick(&[0, 0, 1, 1, 1, 1, 1, 2, 3, 3, 4, 4]) {
         0 => histories::appends(sim).await,
         1 => histories::overwrites(sim).await,
         2 => transfers::run(sim).await,
-        _ => derived::run(sim).await,
+        3 => derived::run(sim).await,
+        _ => backups::run(sim).await,
     }
 }
 

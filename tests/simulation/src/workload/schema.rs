@@ -27,6 +27,14 @@ fn index(name: &str, scope: IndexScope, (hash, range): (&str, &str), random: &mu
     Index { id, name: name.into(), scope, key, projection, backfilling: false }
 }
 
+/// Indexes in which every item has an entry.
+pub(super) fn indexes_of_all(random: &mut Rng) -> Vec<Index> {
+    vec![
+        index("local", IndexScope::Local, ("p", "r"), random),
+        index("global", IndexScope::Global, ("r", "p"), random),
+    ]
+}
+
 fn stream(opened_micros: u64) -> Stream {
     Stream { opened_micros, closed_micros: None, view: StreamView::NewAndOldImages }
 }
@@ -43,7 +51,10 @@ pub(super) fn draw(name: &str, uuid: u128, random: &mut Rng) -> Table {
 }
 
 /// None if the call failed.
-async fn ask(client: &mut Client<'_>, request: CatalogRequest) -> Verdict<Option<CatalogReply>> {
+pub(super) async fn ask(
+    client: &mut Client<'_>,
+    request: CatalogRequest,
+) -> Verdict<Option<CatalogReply>> {
     match client.sim.call(Operation::Catalog(request)).await {
         Ok(Outcome::Catalog(reply)) => Ok(Some(reply)),
         Ok(other) => unexpected(&other),

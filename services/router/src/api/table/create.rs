@@ -3,10 +3,9 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use sextant_item::{IndexScope, Table, TableId, TableStatus};
-use sextant_protocol::{CatalogReply, CatalogRequest, MAX_TABLES};
+use sextant_protocol::{CatalogReply, CatalogRequest};
 
 use super::describe::Description;
-use super::now_micros;
 use super::schema::{
     DefinitionInput, Definitions, IndexDraft, IndexInput, KeyDraft, KeyInput, MAX_GLOBAL_INDEXES,
     MAX_LOCAL_INDEXES,
@@ -17,6 +16,7 @@ use super::settings::{
 };
 use super::stream::{StreamChange, StreamInput};
 use super::tags::{TagInput, Tags};
+use super::{now_micros, too_many_tables};
 use crate::access::Access;
 use crate::api::call::{Call, unexpected};
 use crate::api::constraints::{Constraints, required_table_name};
@@ -62,9 +62,7 @@ pub async fn create_table(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
         CatalogReply::AlreadyExists => {
             Err(ApiError::in_use(format!("Table already exists: {name}")))
         }
-        CatalogReply::Full => Err(ApiError::limit_exceeded(format!(
-            "Subscriber limit exceeded: There is a limit of {MAX_TABLES} tables"
-        ))),
+        CatalogReply::Full => Err(too_many_tables()),
         _ => Err(unexpected()),
     }
 }
@@ -135,6 +133,8 @@ fn define(input: CreateTableInput<'_>) -> ApiResult<Table> {
         indexes: Vec::new(),
         streams: Vec::new(),
         ttl_attribute: None,
+        recovery: None,
+        origin: None,
         deletion_protection: input.deletion_protection_enabled.unwrap_or_default(),
         settings: String::new(),
     };
@@ -160,7 +160,7 @@ fn define(input: CreateTableInput<'_>) -> ApiResult<Table> {
     Ok(table)
 }
 
-fn drafts(
+pub fn drafts(
     checks: &mut Constraints,
     kind: &str,
     input: Option<List<IndexInput>>,

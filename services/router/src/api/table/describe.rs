@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use sextant_item::{Index, IndexProjection, IndexScope, KeySchema, Table, TableId, TableStatus};
+use sextant_item::{
+    CopyStage, Index, IndexProjection, IndexScope, KeySchema, Table, TableId, TableStatus,
+};
 use sextant_protocol::{Operation, Outcome, Usage};
 use uuid::Uuid;
 
@@ -49,6 +51,35 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
+pub fn reply(mut body: Value) -> Vec<u8> {
+    drop_nulls(&mut body);
+    body.to_string().into_bytes()
+}
+
+/// Counts and sizes, or none if they cannot be had.
+pub async fn usage(call: &mut Call<'_>, ids: Vec<TableId>) -> Vec<Usage> {
+    match tokio::time::timeout(USAGE_PATIENCE, call.try_run(Operation::Usage(ids))).await {
+        Ok(Ok(Outcome::Usage(usage))) => usage,
+        _ => Vec::new(),
+    }
+}
+
+fn restore_summary(table: &Table, status: TableStatus) -> Option<Value> {
+    let origin = table.origin.as_ref()?;
+    let (source, arn) = (&origin.source, table_arn(&origin.source.name));
+    let micros = match (origin.asked_micros, origin.stage) {
+        _ if source.is_backup() => source.created_micros,
+        (Some(_), CopyStage::Copying { cut_micros } | CopyStage::Done { cut_micros }) => cut_micros,
+        (asked, _) => asked.unwrap_or(table.created_micros),
+    };
+    Some(json!({
+        "SourceBackupArn": source.is_backup().then_some(&arn),
+        "SourceTableArn": source.name.split('/').next().map(table_arn),
+        "RestoreDateTime": seconds(micros),
+        "RestoreInProgress": status == TableStatus::Creating,
+    }))
+}
+
 impl<'t> Description<'t> {
     pub fn new(table: &'t Table) -> ApiResult<Description<'t>> {
         Ok(Description {
@@ -64,10 +95,7 @@ impl<'t> Description<'t> {
         let mut description = Description::new(table)?;
         let ids: Vec<TableId> =
             table.indexes.iter().map(|index| index.id).chain([table.id]).collect();
-        let asking = call.try_run(Operation::Usage(ids.clone()));
-        if let Ok(Ok(Outcome::Usage(usage))) = tokio::time::timeout(USAGE_PATIENCE, asking).await {
-            description.usage = ids.into_iter().zip(usage).collect();
-        }
+        description.usage = ids.iter().copied().zip(usage(call, ids.clone()).await).collect();
         Ok(description)
     }
 
@@ -77,12 +105,10 @@ impl<'t> Description<'t> {
 
     /// A reply that has the description as its one `member`.
     pub fn reply(&self, member: &str) -> ApiResult<Vec<u8>> {
-        let mut reply = json!({ member: self.describe() });
-        drop_nulls(&mut reply);
-        Ok(reply.to_string().into_bytes())
+        Ok(reply(json!({ member: self.describe() })))
     }
 
-    fn describe(&self) -> Value {
+    pub fn describe(&self) -> Value {
         let Description { table, settings, .. } = self;
         let usage = self.usage.get(&table.id).copied().unwrap_or_default();
         let stream = table.streams.last();
@@ -110,6 +136,7 @@ impl<'t> Description<'t> {
                 "StreamViewType": name_of(STREAM_VIEWS, &stream.view),
             })),
             "LatestStreamArn": stream.map(|stream| stream_arn(&table.name, stream)),
+            "RestoreSummary": restore_summary(table, self.status),
             "LatestStreamLabel": stream.map(stream_label),
         });
         add_throughput(&mut description, &settings.throughput);

@@ -3,9 +3,11 @@
 //! They always ask the catalog, never the cache. A change is a read, an edit and a replacement that
 //! holds only if nobody else has changed the table meanwhile.
 
+mod backup;
 mod create;
 mod describe;
 mod options;
+mod restore;
 mod schema;
 mod settings;
 mod stream;
@@ -16,14 +18,18 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Deserialize;
 use sextant_item::{Table, TableStatus};
-use sextant_protocol::{CatalogReply, CatalogRequest, Failure};
+use sextant_protocol::{CatalogReply, CatalogRequest, Failure, MAX_TABLES};
 
+pub use self::backup::{
+    create_backup, create_backups, delete_backup, describe_backup, list_backups,
+};
 pub use self::create::create_table;
 use self::describe::Description;
 pub use self::describe::{describe_key, seconds};
-pub use self::options::{
-    describe_continuous_backups, describe_time_to_live, update_continuous_backups,
-    update_time_to_live,
+pub use self::options::{describe_time_to_live, update_time_to_live};
+pub use self::restore::{
+    describe_continuous_backups, restore_table_from_backup, restore_table_to_point_in_time,
+    update_continuous_backups,
 };
 use self::settings::Settings;
 pub use self::stream::{STREAM_VIEWS, is_readable};
@@ -51,16 +57,29 @@ pub fn missing(name: &str) -> ApiError {
     ApiError::not_found(format!("Requested resource not found: Table: {name} not found"))
 }
 
+fn table_not_found(name: &str) -> ApiError {
+    ApiError::table_not_found(format!("Table not found: {name}"))
+}
+
+fn too_many_tables() -> ApiError {
+    ApiError::limit_exceeded(format!(
+        "Subscriber limit exceeded: There is a limit of {MAX_TABLES} tables"
+    ))
+}
+
+fn in_use(name: &str, state: &str) -> ApiError {
+    ApiError::in_use(format!(
+        "Attempt to change a resource which is still in use: Table is being {state}: {name}"
+    ))
+}
+
 fn check_settled(table: &Table) -> ApiResult<()> {
     let state = match table.status {
         TableStatus::Active | TableStatus::Updating => return Ok(()),
         TableStatus::Creating => "created",
         TableStatus::Deleting => "deleted",
     };
-    Err(ApiError::in_use(format!(
-        "Attempt to change a resource which is still in use: Table is being {state}: {}",
-        table.name
-    )))
+    Err(in_use(&table.name, state))
 }
 
 /// The table of a request that has no other parameter.
@@ -113,7 +132,7 @@ pub async fn describe_table(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
 
 pub async fn delete_table(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
     let named = only_table(call.request.body)?;
-    let name = named.name();
+    let (name, mut backed_up) = (named.name(), None);
     for _ in 0..MAX_TRIES {
         let table = call.definition(Access::Admin, name).await?.ok_or_else(|| missing(name))?;
         check_settled(&table)?;
@@ -125,6 +144,9 @@ pub async fn delete_table(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
         }
         let description = Description::measured(call, &table).await?.status(TableStatus::Deleting);
         let (id, version) = (table.id, table.version);
+        if table.recovery.is_some() && backed_up.replace(id) != Some(id) {
+            backup::back_up_before_deleting(call, name).await?;
+        }
         let reply =
             call.catalog(CatalogRequest::Delete { name: name.to_owned(), id, version }).await;
         call.forget(name);
@@ -134,6 +156,7 @@ pub async fn delete_table(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
                 return description.reply("TableDescription");
             }
             CatalogReply::Changed => {}
+            CatalogReply::BeingCopied => return Err(in_use(name, "backed up or restored")),
             _ => return Err(unexpected()),
         }
     }
@@ -147,7 +170,7 @@ pub async fn list_tables(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
         exclusive_start_table_name: Option<String>,
         limit: Option<Integer>,
     }
-    let Input { exclusive_start_table_name: mut after, limit } = parse(call.request.body)?;
+    let Input { exclusive_start_table_name: after, limit } = parse(call.request.body)?;
     let mut checks = Constraints::default();
     let limit =
         checks.integer("limit", limit, 1..=MAX_LISTED.into()).unwrap_or(MAX_LISTED.into()) as usize;
@@ -155,22 +178,13 @@ pub async fn list_tables(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
     checks.finish()?;
 
     // One name beyond the limit shows whether there is another page.
-    let mut names = Vec::new();
-    while names.len() <= limit {
-        let request = CatalogRequest::List { after, limit: MAX_LISTED + 1 };
-        let CatalogReply::Tables(tables) = call.catalog(request).await? else {
-            return Err(unexpected());
-        };
-        after = tables.get(MAX_LISTED as usize).map(|table| table.name.clone());
-        names.extend(
-            tables
-                .into_iter()
-                .map(|table| table.name)
-                .filter(|name| call.request.grant.covers(name)),
-        );
-        if after.is_none() {
-            break;
-        }
+    let (mut names, mut after) = (Vec::new(), Some(after.unwrap_or_default()));
+    while names.len() <= limit
+        && let Some(name) = after
+    {
+        let tables;
+        (tables, after) = call.tables_after(name).await?;
+        names.extend(tables.into_iter().filter(|table| !table.is_backup()).map(|table| table.name));
     }
     let mut reply = Reply::object(0);
     reply.key("TableNames").plain(&names[..limit.min(names.len())]);

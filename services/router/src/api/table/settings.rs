@@ -34,6 +34,8 @@ pub struct Settings {
     pub pay_per_request_micros: Option<u64>,
     pub class: Option<String>,
     pub tags: BTreeMap<String, String>,
+    /// On a backup, the name that its maker gave it.
+    pub backup_name: Option<String>,
     /// Names the last change, so that its maker knows it again if the catalog's answer was lost.
     pub change: u64,
 }
