@@ -73,7 +73,10 @@ impl Leader {
         let (lists, replies) = (Lists(table.clone()), BTreeMap::new());
         let mut leader = Leader { storage, lists, elapsed: Duration::ZERO, calls: 0, replies };
         leader.sync();
-        assert_eq!(leader.ask(PartitionRequest::Install(Box::new(table))), Reply::Installed { is_filled: true, lowest_cut_micros: 0 });
+        assert_eq!(
+            leader.ask(PartitionRequest::Install(Box::new(table))),
+            Reply::Installed { is_filled: true, lowest_cut_micros: 0 }
+        );
         leader
     }
 
