@@ -40,13 +40,7 @@ def report_idle(server: Server, tables: int, seconds: float) -> None:
 
 
 def create_and_use(server: Server, table: str) -> None:
-    server.call(
-        "CreateTable",
-        TableName=table,
-        BillingMode="PAY_PER_REQUEST",
-        KeySchema=[{"AttributeName": "id", "KeyType": "HASH"}],
-        AttributeDefinitions=[{"AttributeName": "id", "AttributeType": "S"}],
-    )
+    server.create_table(table)
     key = {"id": {"S": "a"}}
     server.call("PutItem", TableName=table, Item=key)
     assert server.call("GetItem", TableName=table, Key=key, ConsistentRead=True) == {"Item": key}

@@ -50,6 +50,20 @@ class Server:
             raise RuntimeError(f"{operation}: {body}")
         return body
 
+    def create_table(self, name: str, indexed_by: str | None = None) -> None:
+        """Its key is the string `id`. A global index on another string is named `by-` and that."""
+
+        def key(attribute: str) -> dict[str, Any]:
+            return {"KeySchema": [{"AttributeName": attribute, "KeyType": "HASH"}]}
+
+        table, attributes = key("id"), ["id"]
+        if indexed_by:
+            index = {"IndexName": f"by-{indexed_by}", "Projection": {"ProjectionType": "ALL"}}
+            table["GlobalSecondaryIndexes"] = [index | key(indexed_by)]
+            attributes.append(indexed_by)
+        table["AttributeDefinitions"] = [{"AttributeName": it, "AttributeType": "S"} for it in attributes]
+        self.call("CreateTable", TableName=name, BillingMode="PAY_PER_REQUEST", **table)
+
 
 def wait_until(what: str, holds: Callable[[], bool], pause_seconds: float = 0.05) -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS

@@ -298,3 +298,94 @@ fn violation(value: &str, place: &str, need: &str) -> Invalid {
         excerpt(place)
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value as Json, from_value, json};
+    use sextant_item::json::JsonItem;
+
+    use super::*;
+
+    fn item(json: Json) -> Item {
+        from_value::<JsonItem>(json).unwrap().0.unwrap()
+    }
+
+    fn sample() -> Item {
+        item(json!({"n": {"N": "2"}, "a.b": {"S": "abc"}, "l": {"L": [{"N": "1"}]}}))
+    }
+
+    fn test(operator: &str, values: Json) -> Json {
+        json!({"ComparisonOperator": operator, "AttributeValueList": values})
+    }
+
+    #[test]
+    fn an_expectation_holds_fails_or_is_refused() {
+        let (one, two, text) = (json!({"N": "1"}), json!({"N": "2"}), json!({"S": "bc"}));
+        for (given, joiner, outcome) in [
+            (json!({"n": {"Value": two}, "gone": {"Exists": false}}), None, "true"),
+            (json!({"n": {"Value": one}, "l": test("NOT_NULL", json!([]))}), None, "false"),
+            (json!({"n": {"Value": one}, "l": test("NOT_NULL", json!([]))}), Some("OR"), "true"),
+            (
+                json!({"n": test("BETWEEN", json!([one, two])), "a.b": test("CONTAINS", json!([text]))}),
+                None,
+                "true",
+            ),
+            (
+                json!({"n": test("IN", json!([one, two])), "l": test("NOT_CONTAINS", json!([two]))}),
+                None,
+                "true",
+            ),
+            (
+                json!({"gone": test("NOT_CONTAINS", json!([two])), "n": test("LT", json!([two]))}),
+                Some("OR"),
+                "false",
+            ),
+            (json!({}), Some("OR"), "cannot be used without Filter or Expected"),
+            (json!({"n": {"Exists": true}}), None, "when Exists is true for Attribute: n"),
+            (json!({"n": test("eq", json!([one]))}), None, "BEGINS_WITH, GE, CONTAINS]"),
+            (
+                json!({"n": test("BETWEEN", json!([one]))}),
+                None,
+                "for the BETWEEN ComparisonOperator",
+            ),
+            (
+                json!({"n": test("BETWEEN", json!([two, one]))}),
+                None,
+                "greater than the upper bound",
+            ),
+            (json!({"n": test("IN", json!([one, text]))}), None, "must be of same type"),
+            (
+                json!({"n": test("BEGINS_WITH", json!([one]))}),
+                None,
+                "not valid for N AttributeValue type",
+            ),
+        ] {
+            let found = match expected(from_value(given.clone()).unwrap(), joiner) {
+                Ok(condition) => condition.unwrap().holds(&sample()).to_string(),
+                Err(Invalid(refusal)) => refusal,
+            };
+            assert!(found.ends_with(outcome), "{given}: {found}");
+        }
+    }
+
+    #[test]
+    fn attribute_updates_put_add_and_delete() {
+        let apply = |given: Json| {
+            let mut item = sample();
+            attribute_updates(from_value(given).unwrap())?.apply(&mut item).map(|()| item)
+        };
+        let (one, list) = (json!({"N": "1"}), json!({"L": [{"N": "2"}]}));
+        let all = json!({"x": {"Value": one}, "l": {"Action": "ADD", "Value": list}, "a.b": {"Action": "DELETE"}});
+        assert_eq!(
+            apply(all),
+            Ok(item(json!({"n": {"N": "2"}, "l": {"L": [one, {"N": "2"}]}, "x": one})))
+        );
+        for (action, refusal) in [
+            (json!({"Action": "ADD", "Value": list}), "Type mismatch for attribute to update"),
+            (json!({"Action": "DELETE", "Value": one}), "not supported for the type N"),
+            (json!({"Action": "PUT"}), "when no attribute value is specified"),
+        ] {
+            assert!(apply(json!({"n": action})).unwrap_err().0.ends_with(refusal), "{action}");
+        }
+    }
+}

@@ -218,11 +218,14 @@ impl<'a> Reader<'a> {
         read: impl Fn(&mut Self) -> Result<T, Corrupt>,
     ) -> Result<BTreeSet<T>, Corrupt> {
         let members = self.list(read)?;
-        if members.is_empty() { Err(Corrupt) } else { Ok(members.into_iter().collect()) }
+        let (count, set) = (members.len(), BTreeSet::from_iter(members));
+        if count > 0 && set.len() == count { Ok(set) } else { Err(Corrupt) }
     }
 
     fn map(&mut self, levels: usize) -> Result<Item, Corrupt> {
-        self.list(|reader| Ok((reader.text()?.to_owned(), reader.value(levels)?))).map(Item::from)
+        let members = self.list(|reader| Ok((reader.text()?.to_owned(), reader.value(levels)?)))?;
+        let (count, map) = (members.len(), Item::from(members));
+        if map.len() == count { Ok(map) } else { Err(Corrupt) }
     }
 
     fn value(&mut self, levels: usize) -> Result<Value, Corrupt> {

@@ -51,6 +51,7 @@ const FAULTS: &[&str] = &[
     "retries with the same token",
     "retries answered from the ledger",
     "pages read",
+    "index reads straight after a write",
     "definitions changed under load",
     "tables deleted under load",
     "calls refused for a stale table",

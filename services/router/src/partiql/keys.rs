@@ -66,7 +66,10 @@ pub(super) fn one_key(
                 if let Some((attribute, KeyTest::Compare(Comparator::Equal, value))) =
                     key_test(test, &clause.constants, schema)? =>
             {
-                asks_more |= key.insert(&attribute.name, value).is_some();
+                match key.get(&attribute.name) {
+                    Some(_) => asks_more = true,
+                    None => _ = key.insert(&attribute.name, value),
+                }
             }
             _ => asks_more = true,
         }

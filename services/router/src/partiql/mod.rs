@@ -151,3 +151,45 @@ pub(crate) async fn execute_statement(call: &mut Call<'_>) -> ApiResult<Vec<u8>>
     meter.report_one(&mut reply);
     Ok(reply.finish())
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::executor::block_on;
+    use serde_json::json;
+
+    use crate::{Access, Api, ApiRequest, Grant};
+
+    /// There is no cluster, so a statement that gets past the grant is throttled.
+    #[test]
+    fn every_statement_needs_a_grant_for_its_own_table() {
+        let api = Api::new(tokio::sync::mpsc::channel(1).0);
+        let grant =
+            &Grant { key_id: None, access: Access::Read, tables: Some(vec!["ours".into()]) };
+        for (text, refusal) in [
+            ("SELECT * FROM ours", "Throttling"),
+            ("SELECT * FROM theirs", "AccessDenied"),
+            ("SELECT * FROM theirs.ours", "AccessDenied"),
+            (r#"SELECT * FROM "arn:aws:dynamodb:ours:ours:table/theirs""#, "AccessDenied"),
+            ("INSERT INTO ours VALUE {}", "AccessDenied"),
+            ("UPDATE ours REMOVE a", "AccessDenied"),
+            ("DELETE FROM ours", "AccessDenied"),
+        ] {
+            let list = [json!({"Statement": text})];
+            let body = json!({"Statement": text, "Statements": list, "TransactStatements": list})
+                .to_string();
+            for operation in ["ExecuteStatement", "BatchExecuteStatement", "ExecuteTransaction"] {
+                let (target, body) = (&format!("DynamoDB_20120810.{operation}"), body.as_bytes());
+                let request = ApiRequest {
+                    target,
+                    body,
+                    grant,
+                    invocation_id: None,
+                    host: "",
+                    secure: false,
+                };
+                let reply = block_on(api.handle(request)).unwrap_or_else(|error| error.body());
+                assert!(String::from_utf8(reply).unwrap().contains(refusal), "{operation}: {text}");
+            }
+        }
+    }
+}

@@ -63,3 +63,12 @@ fn depth_and_counts_in_the_bytes_are_not_trusted() {
         assert_eq!(json::write_packed(&mut Vec::new(), &hostile), Err(Corrupt));
     }
 }
+
+#[test]
+fn a_name_or_a_member_that_stands_twice_is_damage() {
+    for json in [r#"{"x":{"NULL":true},"y":{"NULL":true}}"#, r#"{"a":{"SS":["x","y"]}}"#] {
+        let mut bytes = crate::item(json).pack().as_bytes().to_vec();
+        *bytes.iter_mut().find(|byte| **byte == b'y').unwrap() = b'x';
+        assert!(packed(bytes).unpack().is_err(), "{json}");
+    }
+}

@@ -18,6 +18,7 @@ mod items;
 mod lifecycle;
 mod operations;
 mod pages;
+mod partiql;
 mod security;
 mod streams;
 mod tables;

@@ -8,14 +8,14 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use futures::future::try_join3;
+use futures::future::try_join4;
 use sextant_history::Outcome as Promise;
 use sextant_item::{Item, KeyRange, PackedItem, Table, Value};
 use sextant_protocol::{Action, Effect};
 
-use super::crowd;
 use super::schema::{self, Alteration, DOOMED, THINGS};
 use super::stream::{Consumer, Write};
+use super::{crowd, witness};
 use crate::audit;
 use crate::chance::{Chance, ms};
 use crate::client::Client;
@@ -74,7 +74,9 @@ pub(super) async fn run(sim: &Sim) -> Verdict {
         }
         Ok(())
     };
-    let load = async { try_join3(writers, shop.alter(&mut client), reader).await.map(drop) };
+    let load = async {
+        try_join4(writers, shop.alter(&mut client), reader, witness::run(sim)).await.map(drop)
+    };
     under_faults(sim, size.0 * size.1, load).await?;
 
     let mut client = Client::new(sim);

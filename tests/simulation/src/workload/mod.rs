@@ -7,6 +7,7 @@ mod recorded;
 mod schema;
 mod stream;
 mod transfers;
+mod witness;
 
 use futures::future::try_join_all;
 
