@@ -8,7 +8,7 @@ LABEL sextant.stage=build
 ARG CARGO_PROFILE_RELEASE_OPT_LEVEL=3
 WORKDIR /source
 COPY . .
-RUN mkdir -p /image/etc /image/usr/bin /state \
+RUN mkdir -p /image/etc /image/usr/bin /state && mkdir -m 1777 /image/tmp \
  && target="$(rustc --print host-tuple)" \
  && RUSTFLAGS="-C target-feature=+crt-static -C strip=symbols" \
     cargo build --locked --package sextantdb --release --target "$target" --target-dir /build \

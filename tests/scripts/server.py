@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -89,18 +89,24 @@ def environment(without: str) -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith(without)}
 
 
-@contextlib.contextmanager
-def running(binary: Path, command: str, port: int = 0) -> Iterator[Server]:
+def free_port(port: int = 0) -> int:
     """Fails if the port is taken, so that nothing is ever written to somebody's own server."""
     try:
         with socket.create_server(("127.0.0.1", port)) as probe:
-            port = probe.getsockname()[1]
+            return int(probe.getsockname()[1])
     except OSError as error:
         sys.exit(f"port {port} must be free: {error}")
+
+
+@contextlib.contextmanager
+def running(
+    binary: Path, command: str, port: int = 0, data: Path | None = None, flags: Sequence[str] = ()
+) -> Iterator[Server]:
+    port = free_port(port)
     address = f"127.0.0.1:{port}"
     with tempfile.TemporaryDirectory(prefix="sextant-") as folder:
-        data, log = Path(folder, "data"), Path(folder, "log")
-        argv = [str(binary.resolve()), command, "--listen", address, "--data", str(data)]
+        data, log = data or Path(folder, "data"), Path(folder, "log")
+        argv = [str(binary.resolve()), command, "--listen", address, "--data", str(data), *flags]
         with log.open("wb") as output:
             start = time.monotonic()
             process = subprocess.Popen(argv, stderr=output, env=environment(without="SEXTANT_"))

@@ -50,6 +50,8 @@ pub enum Command {
     Status(StatusFlags),
     /// Ask a process whether it is ready; exit 0 only if it is
     Health(HealthFlags),
+    #[command(flatten)]
+    Migrate(sextant_migrate::Command),
 }
 
 #[derive(Args)]

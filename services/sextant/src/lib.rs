@@ -42,6 +42,7 @@ pub fn main() -> ! {
         Command::Keys(flags) => keys::run(flags),
         Command::Status(flags) => status::run(flags),
         Command::Health(flags) => health::run(flags),
+        Command::Migrate(command) => command.run().and_then(|summary| process::print(&summary)),
     };
     if let Err(cause) = outcome {
         process::report_failure(&logging, &cause);

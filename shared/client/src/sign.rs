@@ -49,7 +49,7 @@ impl Signer {
             None => (String::new(), "content-type;host;x-amz-date;x-amz-target"),
         };
         let headers = format!(
-            "content-type:application/x-amz-json-1.0\nhost:{host}\nx-amz-date:{time}\n{token}x-amz-target:DynamoDB_20120810."
+            "content-type:application/x-amz-json-1.0\nhost:{host}\nx-amz-date:{time}\n{token}x-amz-target:"
         );
         Self {
             second,
@@ -71,14 +71,16 @@ impl Signer {
 
     /// Adds the signed headers and the signature to the head of a request.
     pub fn write_headers(&mut self, head: &mut String, operation: &str, body: &str) {
+        // An operation of another service, such as Sextant's own, comes with its prefix.
+        let service = if operation.contains('.') { "" } else { "DynamoDB_20120810." };
         let text = &mut self.scratch;
         text.clear();
-        append!(text, "{}{operation}\n\n{}\n", self.canonical, self.signed_names);
+        append!(text, "{}{service}{operation}\n\n{}\n", self.canonical, self.signed_names);
         push_hex(text, digest(&SHA256, body.as_bytes()).as_ref());
         let request = digest(&SHA256, text.as_bytes());
         text.clone_from(&self.to_sign);
         push_hex(text, request.as_ref());
-        append!(head, "{}{operation}\r\n{}", self.sent, self.authorization);
+        append!(head, "{}{service}{operation}\r\n{}", self.sent, self.authorization);
         push_hex(head, hmac::sign(&self.key, text.as_bytes()).as_ref());
         head.push_str("\r\n");
     }

@@ -16,6 +16,7 @@ mod faults;
 mod indexes;
 mod items;
 mod lifecycle;
+mod migration;
 mod operations;
 mod pages;
 mod partiql;
