@@ -38,6 +38,8 @@ pub(crate) static TABLE: LazyLock<Table> = LazyLock::new(|| {
         version: 1,
         created_micros: 1,
         ttl_attribute: None,
+        recovery: None,
+        origin: None,
         deletion_protection: false,
     }
 });
