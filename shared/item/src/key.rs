@@ -42,6 +42,11 @@ impl ItemKey {
     pub fn hash(&self) -> u32 {
         head(&self.0) as u32
     }
+
+    /// The hash of the items that have this partition key.
+    pub fn hash_of(table: TableId, value: KeyValue<'_>) -> u32 {
+        head(&begin(table, table, std::iter::once(value))) as u32
+    }
 }
 
 /// The id and the hash as one number. A short key reads as if zeros followed it.

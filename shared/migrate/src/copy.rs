@@ -66,12 +66,10 @@ fn copy(from: &Server, table: &Value, intake: &mut Intake, flags: &Import) -> Re
     let (server, name) = (intake.server, intake.name);
     let source = table["TableName"].as_str().context("a description has no TableName")?;
     let (rules, connections) = (Rules::of(&intake.definition)?, flags.inward.connections);
-    let Position { done, total } = match intake.position() {
-        Position { done: 0, .. } => {
-            Position { done: 0, total: scan::segments_for(table).max(connections.into()) }
-        }
-        saved => saved,
-    };
+    let Position { done, mut total, .. } = intake.position();
+    if done == 0 {
+        total = scan::segments_for(table).max(connections.into());
+    }
     let estimate = table["ItemCount"].as_u64().unwrap_or(0) * (total - done) / total;
     let progress = Progress::new(&format!("copying {source}"), estimate, "items");
     let segments: Vec<_> = (done..total).map(|number| Segment { source, number, total }).collect();
@@ -106,7 +104,7 @@ fn copy(from: &Server, table: &Value, intake: &mut Intake, flags: &Import) -> Re
         open.remove(&segment.number);
         let done = open.first().copied().unwrap_or(total);
         if intake.is_due() || done == total {
-            intake.save(Position { done, total })?;
+            intake.save(Position { done, total, ..Position::default() })?;
         }
         Ok(())
     })?;

@@ -118,6 +118,10 @@ pub struct Inward {
     /// Check the files and write nothing
     #[arg(long, env = "SEXTANT_CHECK", value_parser = Switch::new())]
     pub check: bool,
+    /// How much input is sorted at a time, in a temporary file, to spare the server work
+    #[arg(long, env = "SEXTANT_SORT_MB", default_value_t = 2048, value_name = "MB")]
+    #[arg(value_parser = value_parser!(u64).range(1..))]
+    pub sort_mb: u64,
     /// How many requests are in flight at once
     #[arg(long, env = "SEXTANT_CONNECTIONS", default_value_t = 16, value_name = "COUNT")]
     #[arg(value_parser = value_parser!(u16).range(1..=256))]

@@ -89,25 +89,27 @@ impl Place {
     pub fn list(&self, folder: &str) -> Result<Listing> {
         let files = self.store.list(Some(&Path::parse(folder)?));
         let listing = wait(files.map_ok(|file| (file.location.into(), file.size)).try_collect());
-        listing.with_context(|| format!("cannot list {}", self.show(folder)))
+        listing.map_err(told_once).with_context(|| format!("cannot list {}", self.show(folder)))
     }
 
     fn size(&self, name: &str) -> Result<Option<u64>> {
         match wait(self.store.head(&Path::parse(name)?)) {
             Ok(file) => Ok(Some(file.size)),
             Err(object_store::Error::NotFound { .. }) => Ok(None),
-            Err(error) => Err(error).with_context(|| format!("cannot read {}", self.show(name))),
+            Err(error) => {
+                Err(told_once(error)).with_context(|| format!("cannot read {}", self.show(name)))
+            }
         }
     }
 
     pub fn read(&self, name: &str, range: Range<u64>) -> Result<Bytes> {
-        Ok(wait(self.store.get_range(&Path::parse(name)?, range))?)
+        wait(self.store.get_range(&Path::parse(name)?, range)).map_err(told_once)
     }
 
     /// A small file, such as a manifest.
     pub fn text(&self, name: &str) -> Result<String> {
         let read = || -> Result<String> {
-            let file = wait(self.store.get(&Path::parse(name)?))?;
+            let file = wait(self.store.get(&Path::parse(name)?)).map_err(told_once)?;
             ensure!(file.meta.size <= 256 << 20, "it is over 256 MB");
             let text = String::from_utf8(wait(file.bytes())?.into()).context("it is not UTF-8")?;
             Ok(text.trim_start_matches('\u{feff}').to_owned())
@@ -117,7 +119,10 @@ impl Place {
 
     pub fn write(&self, name: &str, content: impl Into<Bytes>) -> Result<()> {
         let written = wait(self.store.put(&Path::parse(name)?, content.into().into()));
-        written.map(drop).with_context(|| format!("cannot write {}", self.show(name)))
+        written
+            .map(drop)
+            .map_err(told_once)
+            .with_context(|| format!("cannot write {}", self.show(name)))
     }
 
     pub fn write_json(&self, name: &str, content: &impl Serialize) -> Result<()> {
@@ -127,9 +132,16 @@ impl Place {
     pub fn remove(&self, name: &str) -> Result<()> {
         match wait(self.store.delete(&Path::parse(name)?)) {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
-            Err(error) => Err(error).with_context(|| format!("cannot remove {}", self.show(name))),
+            Err(error) => {
+                Err(told_once(error)).with_context(|| format!("cannot remove {}", self.show(name)))
+            }
         }
     }
+}
+
+/// The text of the store's error already has all its causes.
+fn told_once(error: object_store::Error) -> anyhow::Error {
+    anyhow::anyhow!("{error}")
 }
 
 fn metadata(path: &str) -> Result<std::fs::Metadata> {

@@ -73,6 +73,11 @@ impl HttpService for Connector {
         let stream = stream.unwrap_or_else(|late| Err(late.into()));
         let stream = stream.map_err(|error| HttpError::new(HttpErrorKind::Connect, error))?;
         let exchange = async {
+            // The signature covers the host in the form that a URL is normalised to.
+            let default_port =
+                if request.uri().scheme_str() == Some("https") { ":443" } else { ":80" };
+            let host = self.0.authority.trim_end_matches(default_port).to_lowercase();
+            request.headers_mut().insert(http::header::HOST, host.parse()?);
             let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
             *request.uri_mut() = path.parse()?;
             let (mut sender, connection) =

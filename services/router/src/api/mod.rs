@@ -123,6 +123,7 @@ operations! { call;
     }
     "Sextant." {
         "CreateBackups" => table::create_backups(call),
+        "DescribePlacement" => table::describe_placement(call),
     }
     "DynamoDBStreams_20120810." {
         "ListStreams" => streams::list_streams(call),

@@ -50,7 +50,7 @@ pub fn read(mut text: impl Read, reading: &Reading, sink: Sink) -> Result<()> {
             Ok((key, item)) => {
                 json.clear();
                 write_item(&mut json, &item);
-                sink(line, Found::Item(key, str::from_utf8(&json)?))?;
+                sink(line, Found::Item(key, str::from_utf8(&json)?, &item))?;
             }
             Err(cause) => sink(line, Found::Bad(cause))?,
         }

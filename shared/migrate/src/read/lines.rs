@@ -30,10 +30,12 @@ pub fn read(mut text: impl BufRead, reading: &Reading, sink: Sink) -> Result<()>
         if line.is_empty() {
             continue;
         }
-        let found = match parse(line) {
-            Some((JsonItem(Ok(item)), json)) => {
-                reading.rules.check(&item).map_or_else(Found::Bad, |key| Found::Item(key, json))
-            }
+        let parsed = parse(line);
+        let found = match &parsed {
+            Some((JsonItem(Ok(item)), json)) => reading
+                .rules
+                .check(item)
+                .map_or_else(Found::Bad, |key| Found::Item(key, json, item)),
             _ if is_first && is_document(line) => bail!(
                 "it is one JSON document, not one item on each line: `jq -c` converts it, with \
                  '.[]' for a list, '.Items[]' for the output of a Scan, or '.' for indented items"

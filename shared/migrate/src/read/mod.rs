@@ -13,6 +13,7 @@ mod repeats;
 mod rules;
 
 use anyhow::{Context, Result, bail, ensure};
+use sextant_item::Item;
 use xxhash_rust::xxh3::Xxh3Default;
 
 pub use input::{Algorithm, Input, Promise};
@@ -40,8 +41,8 @@ pub struct Leniency {
 }
 
 enum Found<'a> {
-    /// A hash of its key, and its attributes as DynamoDB JSON.
-    Item(u128, &'a str),
+    /// A hash of its key, its attributes as DynamoDB JSON, and the same parsed.
+    Item(u128, &'a str, &'a Item),
     Bad(String),
     /// A line that is rightly no item, but is not blank either.
     Skipped(String),
@@ -75,7 +76,7 @@ impl Checked {
             let (shown, mut rows, mut bad) = (input.shown(), 0, 0);
             let digest = input.read(&checked.reading, Some(&progress), &mut |line, found| {
                 match found {
-                    Found::Item(key, _) => {
+                    Found::Item(key, ..) => {
                         rows += 1;
                         keys.iter_mut().try_for_each(|keys| keys.add(key, Spot { file, line }))?;
                     }
@@ -137,7 +138,7 @@ impl Checked {
     pub fn read_again(
         &self,
         mut skip: u64,
-        mut take: impl FnMut(u128, &str) -> Result<()>,
+        mut take: impl FnMut(u128, &str, &Item) -> Result<()>,
     ) -> Result<()> {
         for CheckedFile { input, rows, digest } in &self.files {
             if let Some(rest) = skip.checked_sub(*rows) {
@@ -145,7 +146,7 @@ impl Checked {
                 continue;
             }
             let again = input.read(&self.reading, None, &mut |_, found| match found {
-                Found::Item(key, item) if skip == 0 => take(key, item),
+                Found::Item(key, text, item) if skip == 0 => take(key, text, item),
                 Found::Item(..) => {
                     skip -= 1;
                     Ok(())

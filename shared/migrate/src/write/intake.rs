@@ -36,6 +36,9 @@ impl Reuse {
 pub struct Position {
     pub done: u64,
     pub total: u64,
+    /// The window of rows that is being written.
+    pub start: u64,
+    pub end: u64,
 }
 
 /// What the tag says.
@@ -49,22 +52,22 @@ struct Mark {
 
 impl Mark {
     fn tag(&self) -> Value {
-        let Mark { input, made, position: Position { done, total } } = self;
+        let Mark { input, made, position: Position { done, total, start, end } } = self;
         let origin = if *made { "made" } else { "found" };
-        json!({"Key": UNFINISHED, "Value": format!("{input:016x} {origin} {done} of {total}")})
+        let value = format!("{input:016x} {origin} {done} of {total} in {start} {end}");
+        json!({"Key": UNFINISHED, "Value": value})
     }
 
     fn of(server: &Server, table: &Value) -> Result<Option<Mark>> {
         let parse = |tag: &Value| {
             let words: Vec<&str> = tag["Value"].as_str()?.split(' ').collect();
-            let [input, origin, done, "of", total] = words[..] else { return None };
-            let position = Position { done: done.parse().ok()?, total: total.parse().ok()? };
+            let [input, origin, done, "of", total, "in", start, end] = words[..] else {
+                return None;
+            };
+            let [done, total, start, end] = [done, total, start, end].map(|it| it.parse().ok());
+            let position = Position { done: done?, total: total?, start: start?, end: end? };
             let input = u64::from_str_radix(input, 16).ok()?;
-            (position.done <= position.total).then_some(Mark {
-                input,
-                made: origin == "made",
-                position,
-            })
+            (done <= total).then_some(Mark { input, made: origin == "made", position })
         };
         let tags = server.tags(table).context("cannot read the table's tags")?;
         Ok(tags.iter().find(|tag| tag["Key"] == UNFINISHED).and_then(parse))
@@ -162,7 +165,7 @@ impl<'a> Intake<'a> {
                 self.make().with_context(|| format!("cannot make the table {name:?}"))?;
             }
             Start::Resume => {
-                let Position { done, total } = self.mark.position;
+                let Position { done, total, .. } = self.mark.position;
                 say(&format!("resuming {name} at {}%", done * 100 / total.max(1)));
             }
             Start::Use => match self.tag(json!([self.mark.tag()])) {

@@ -130,6 +130,14 @@ pub async fn describe_table(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
     Description::measured(call, &table).await?.reply("Table")
 }
 
+/// Lets a bulk writer send items in the order of their hashes, which is the order of the store.
+pub async fn describe_placement(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
+    let named = only_table(call.request.body)?;
+    let table =
+        call.definition(Access::Read, named.name()).await?.ok_or_else(|| missing(named.name()))?;
+    Ok(serde_json::json!({"HashSeed": table.id.0}).to_string().into_bytes())
+}
+
 pub async fn delete_table(call: &mut Call<'_>) -> ApiResult<Vec<u8>> {
     let named = only_table(call.request.body)?;
     let (name, mut backed_up) = (named.name(), None);

@@ -1,7 +1,7 @@
 //! Importing CSV and JSON lines.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -233,4 +233,45 @@ async fn an_import_rides_out_throttling_and_resumes_where_it_stopped() {
     assert!((550..=750).contains(&written.load(Relaxed)), "{written:?}");
     assert_eq!(site.items("things").await, items);
     site.refuses(import, "has items").await;
+}
+
+#[tokio::test]
+async fn large_input_goes_in_the_servers_order_and_resumes_within_any_window() {
+    let mut site = Site::start(Shape::Solo).await;
+    // A few rows are large enough to go to the temporary file, and to close a window.
+    let filler = |id| "x".repeat(if id % 50 == 0 { 100_000 } else { 1 });
+    let item = |id| json!({"id": {"S": format!("{id}")}, "filler": {"S": filler(id)}});
+    site.write("a.json", (0..1500).map(|id| format!("{}\n", item(id))).collect::<String>());
+    let sent = Arc::new(Mutex::new(Vec::new()));
+    let (log, stage) = (sent.clone(), AtomicUsize::new(0));
+    site.endpoint = relay::start(site.server.address, move |operation, request, forward| {
+        if operation == "BatchWriteItem" {
+            let mut log = log.lock().unwrap();
+            match (stage.load(Relaxed), log.len()) {
+                // The progress is saved after this, in the second window.
+                (0, 550..) => std::thread::sleep(Duration::from_millis(2100)),
+                (1, 850..) => {
+                    stage.store(2, Relaxed);
+                    return refusal("AccessDeniedException");
+                }
+                _ => {}
+            }
+            stage.fetch_max(usize::from(log.len() >= 550), Relaxed);
+            let puts = request["RequestItems"]["things"].as_array().unwrap();
+            log.extend(puts.iter().map(|put| put["PutRequest"]["Item"]["id"].clone()));
+        }
+        forward(&request)
+    });
+    let import = "import a.json --table things --key id:S --connections 1";
+    site.refuses(&format!("{import} --sort-mb 1"), "add --resume").await;
+    sent.lock().unwrap().clear();
+    site.run(&format!("{import} --resume")).await.unwrap();
+    assert_eq!(site.items("things").await, sorted((0..1500).map(item).collect()));
+
+    let keys = json!({"TableName": "things", "ProjectionExpression": "id", "Limit": 100});
+    let stored = site.scan_in_order(keys).await;
+    let sent = sent.lock().unwrap();
+    assert_eq!(sent.len(), 750);
+    let is_late = |id: &Value| stored[1200..].iter().any(|item| item["id"] == *id);
+    assert!(sent[720..].iter().all(is_late), "the last rows sent are not among the last stored");
 }

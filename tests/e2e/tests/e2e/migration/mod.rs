@@ -63,14 +63,18 @@ impl Site {
         self.scan(json!({"TableName": table, "ConsistentRead": true})).await
     }
 
-    async fn scan(&self, mut request: Value) -> Vec<Value> {
+    async fn scan(&self, request: Value) -> Vec<Value> {
+        sorted(self.scan_in_order(request).await)
+    }
+
+    async fn scan_in_order(&self, mut request: Value) -> Vec<Value> {
         let mut items = Vec::new();
         loop {
             let mut page = self.call("Scan", request.clone()).await;
             items.append(page["Items"].as_array_mut().unwrap());
             request["ExclusiveStartKey"] = page["LastEvaluatedKey"].take();
             if request["ExclusiveStartKey"].is_null() {
-                return sorted(items);
+                return items;
             }
         }
     }
