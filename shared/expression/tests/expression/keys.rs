@@ -70,8 +70,11 @@ fn a_key_condition_selects_one_range_or_is_refused() {
         ("g = :1 AND h = :2 AND c > :1", "[]"),
         ("g = :1 AND r >= :2 AND h = :2 AND c = :1", "[2, 3]"),
         ("g = :1", "the HASH key attribute h must have an equality condition"),
-        ("g = :1 AND h = :2 AND r = :1", "the RANGE key attribute c must have an equality"),
-        ("g = :1 AND h = :2 AND c > :1 AND r = :1", "attribute c must have an equality condition"),
+        ("g = :1 AND h = :2 AND r = :1", "equality condition, because r has a condition"),
+        (
+            "g = :1 AND h = :2 AND c > :1 AND r = :1",
+            "c must have an equality condition, because r has a condition",
+        ),
         ("c = :1", "missed key schema element: p"),
         ("p = :1 AND x = :1", "missed key schema element: c"),
         ("p < :1", "Query key condition not supported"),
