@@ -82,6 +82,34 @@ class SignedClients(unittest.TestCase):
         self.assertTrue(url.startswith("https://"))
         self.check(url)
 
+    def test_sextant_moves_data_over_https_within_its_keys_limits(self) -> None:
+        keys, secrets = self.home / "keys.toml", {"admin": self.secret}
+        for access in ("read", "write"):
+            added = sextant("keys", "add", access, "--access", access, "--tables", "things", "--keys", keys)
+            secrets[access] = added.split("=")[-1].strip()
+        old, new = (self.serve("--tls-cert", "router.pem", "--tls-key", "router.key") for _ in range(2))
+
+        def run(key: str, url: str, *arguments: str) -> str:
+            variables = {"AWS_ACCESS_KEY_ID": key, "AWS_SECRET_ACCESS_KEY": secrets[key], "PATH": os.environ["PATH"]}
+            argv = ["sextant", *arguments, "--endpoint", url, "--ca", self.authority]
+            ran = subprocess.run(argv, cwd=self.home, env=variables, capture_output=True, text=True, check=False)
+            return ran.stderr if ran.returncode else ran.stdout
+
+        (self.home / "a.csv").write_text("id\na\n")
+        (self.home / "b.csv").write_text("id\nb\n")
+        self.assertIn("imported 1 item", run("admin", old, "import", "a.csv", "--table=things", "--key=id:S"))
+        append = ["import", "b.csv", "--table=things", "--append"]
+        self.assertIn("AccessDenied", run("read", old, *append))
+        self.assertIn("imported 1 item", run("write", old, *append))
+        self.assertIn("AccessDenied", run("write", old, "dump", "dump"))
+        self.assertIn("dumped 2 items", run("admin", old, "dump", "dump"))
+        self.assertIn("exported 2 items", run("read", old, "export", "export", "--table=things", "--live"))
+
+        copy = ["import", "--from", old, "--from-region", REGION, "--from-session-token=token"]
+        copy += ["--from-access-key=read", f"--from-secret-key={secrets['read']}"]
+        self.assertIn("invalid peer certificate", run("admin", new, *copy))
+        self.assertIn("copied 2 items", run("admin", new, *copy, "--from-ca", self.authority))
+
     def test_a_certificate_issued_later_is_trusted_too(self) -> None:
         config = self.home.parent / "admin" / "cluster.toml"
         sextant("certify", "--config", config, "--name", "router", "--host", "127.0.0.1", "--out", self.home / "new")

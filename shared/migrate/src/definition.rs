@@ -119,11 +119,12 @@ impl Definition {
         Definition::requested(request)
     }
 
-    /// With the settings that a description leaves out. A key may lack the right to read those,
-    /// and another server may not have them, so their absence is told but stops nothing.
+    /// With the settings that a description leaves out. Another server may not have them. A key
+    /// may lack the right to read them, which is told but stops nothing.
     pub fn of_table(server: &Server, table: &Value) -> Result<Definition> {
         fn told<T: Default>(what: &str, table: &Value, answer: Result<T, Failure>) -> Result<T> {
             match answer {
+                Err(failure) if failure.error == "UnknownOperationException" => Ok(T::default()),
                 Err(failure) if !failure.cause.may_pass() => {
                     say(&format!("{} goes without its {what}: {failure}", table["TableName"]));
                     Ok(T::default())

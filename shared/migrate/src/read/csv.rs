@@ -87,7 +87,7 @@ impl Header {
         let wanted = wanted.join(" and ");
         if let Some(place) = naming_key(|one, other| one.to_lowercase() == other.to_lowercase()) {
             bail!(
-                "the header on line {} has the key {wanted} in another letter case",
+                "the header on line {} has the key {wanted} in another letter case: spell them alike",
                 rows[place].line
             );
         }

@@ -12,7 +12,7 @@ mod records;
 mod repeats;
 mod rules;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use sextant_item::Item;
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -71,7 +71,10 @@ impl Checked {
         let progress = Progress::new("checking", inputs.iter().map(|it| it.bytes).sum(), "bytes");
         let mut checked = Checked { reading, files: Vec::new(), bad_rows: 0, repeats: 0 };
         let mut keys = leniency.keep_last.map(|_| Repeats::default());
-        let advice = "fix them, or add --skip-bad-rows";
+        let mut first_fault = None;
+        let refusal = |count: &str, first: &str| {
+            anyhow!("{first} (found {count}; --skip-bad-rows imports the others)")
+        };
         for (file, input) in (0..).zip(inputs) {
             let (shown, mut rows, mut bad) = (input.shown(), 0, 0);
             let digest = input.read(&checked.reading, Some(&progress), &mut |line, found| {
@@ -82,10 +85,13 @@ impl Checked {
                     }
                     Found::Skipped(why) => progress.say(&format!("{shown}:{line}: {why}")),
                     Found::Bad(cause) => {
-                        progress.say(&format!("{shown}:{line}: {cause}"));
+                        let fault = format!("{shown}:{line}: {cause}");
+                        progress.say(&fault);
+                        let first = first_fault.get_or_insert(fault);
                         bad += 1;
-                        let goes_on = leniency.skip_bad_rows || checked.bad_rows + bad < MAX_FAULTS;
-                        ensure!(goes_on, "{MAX_FAULTS} rows or more are bad: {advice}");
+                        if !leniency.skip_bad_rows && checked.bad_rows + bad == MAX_FAULTS {
+                            return Err(refusal(&format!("{MAX_FAULTS} bad rows or more"), first));
+                        }
                     }
                 }
                 Ok(())
@@ -97,9 +103,12 @@ impl Checked {
             checked.bad_rows += bad;
             checked.files.push(CheckedFile { input, rows, digest });
         }
-        if checked.bad_rows > 0 && !leniency.skip_bad_rows {
-            bail!("found {}: {advice}", counted(checked.bad_rows, "bad row"));
+        if let Some(first) = first_fault.filter(|_| !leniency.skip_bad_rows) {
+            return Err(refusal(&counted(checked.bad_rows, "bad row"), &first));
         }
+        // An empty file is what a failed export leaves. Only a manifest can vouch for one.
+        let is_vouched = checked.files.iter().all(|file| file.input.promise.is_some());
+        ensure!(checked.rows() > 0 || is_vouched, "the input holds no items");
         if let Some(keys) = keys {
             checked.find_repeats(keys, leniency.keep_last == Some(true), &progress)?;
         }

@@ -14,7 +14,7 @@ use crate::harness::{Shape, eventually};
 async fn a_dump_takes_every_value_and_setting_from_solo_to_six_replicas() {
     let solo = Site::start(Shape::Solo).await;
     let items = solo.make_rich_table().await;
-    solo.make_table("empty", 0).await;
+    solo.make_empty_table("empty").await;
     let window = json!({"PointInTimeRecoveryEnabled": true, "RecoveryPeriodInDays": 3});
     let request = json!({"TableName": "rich", "PointInTimeRecoverySpecification": window});
     solo.call("UpdateContinuousBackups", request).await;

@@ -125,6 +125,7 @@ async fn a_fault_is_told_by_file_line_and_cause_and_costs_no_data() {
             "header on line 1, a quote is never closed",
         ),
         (whole("a.csv", b""), "it is empty"),
+        (whole("a.json", b"\n"), "the input holds no items"),
         (whole("a.xlsx", b"PK\x03\x04"), "it is a workbook"),
         (whole("a.json.gz", &gzip(EVERY_TYPE.as_bytes())[..200]), "cannot read a.json.gz"),
         (whole("a.json", b"[\n{}\n]"), "it is one JSON document"),
@@ -175,7 +176,7 @@ async fn when_told_to_it_lists_bad_rows_and_keeps_the_last_of_each_key() {
 #[tokio::test]
 async fn a_table_with_items_is_changed_only_when_the_command_says_how() {
     let site = Site::start(Shape::Solo).await;
-    site.make_table("things", 0).await;
+    site.make_empty_table("things").await;
     let before = site.make_file("three", 3);
     site.refuses("import three.jsonl --table other", "give its key").await;
     site.refuses("import three.jsonl --table things --key n:N", "has another key").await;

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use crate::harness::sdk::create_table;
 use crate::harness::{Server, Shape};
 
 const EVERY_TYPE: &str = include_str!("../../../../fixtures/every-type.jsonl");
@@ -155,6 +156,10 @@ impl Site {
             self.call("DescribeTimeToLive", named).await,
             self.call("ListTagsOfResource", json!({"ResourceArn": described["TableArn"]})).await,
         ])
+    }
+
+    async fn make_empty_table(&self, name: &str) {
+        create_table(&self.server.sdk(), name, &[("id", "S")]).send().await.unwrap();
     }
 
     /// Makes a table of so many small items from the file `NAME.jsonl`, and answers with them.
