@@ -4,6 +4,9 @@
 //! goes first in each round. A server is charged the CPU that it uses from the start of a run until
 //! it has gone quiet again, so work that it puts off is counted, and does not slow the next server.
 
+#[cfg(feature = "etcd")]
+mod etcd;
+mod processes;
 mod servers;
 
 use std::path::PathBuf;
@@ -24,7 +27,7 @@ const SETTLE_STEPS: u32 = 25;
 
 #[derive(clap::Args)]
 pub struct Compare {
-    /// Which servers to start. Ratios are against the last [default: solo, cluster, and dynoxide if installed]
+    /// Which servers to start. [default: solo, cluster, and the peers that are installed]
     #[arg(long, value_delimiter = ',')]
     servers: Vec<Product>,
     /// The `sextant` program [default: beside this one, or on the PATH]
@@ -33,6 +36,9 @@ pub struct Compare {
     /// The `dynoxide` program [default: beside this one, or on the PATH]
     #[arg(long, value_name = "PATH")]
     dynoxide: Option<PathBuf>,
+    /// The `etcd` program [default: beside this one, or on the PATH]
+    #[arg(long, value_name = "PATH")]
+    etcd: Option<PathBuf>,
     /// How often each server does each piece of work
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=100))]
     runs: u32,
@@ -66,29 +72,31 @@ impl Compare {
         let warm_up = Load { seconds: (load.seconds / 4.0).min(1.0), ..load.clone() };
         let mut reports: Vec<Report> = Vec::new();
         for run in &runs {
-            for server in &servers {
-                run.prepare(&server.target).await.context(server.label)?;
-                run.drive(&server.target, &warm_up, &mut seeds).await.context(server.label)?;
-                settle(server).await;
+            let mut able = Vec::new();
+            for server in &mut servers {
+                if server.prepare(run).await.context(server.label)? {
+                    server.drive(run, &warm_up, &mut seeds).await.context(server.label)?;
+                    settle(server).await;
+                    able.push(server);
+                }
             }
             for round in 0..self.runs as usize {
-                for turn in 0..servers.len() {
-                    let place = (round + turn) % servers.len();
-                    let server = &mut servers[place];
-                    let cpu = Meter::start(server.processes());
-                    let report =
-                        run.drive(&server.target, load, &mut seeds).await.context(server.label)?;
+                for place in
+                    (round..round + able.len()).map(|turn| turn % able.len()).collect::<Vec<_>>()
+                {
+                    let server = &mut *able[place];
+                    let cpu = Meter::start(server.processes.ids());
+                    let mut report =
+                        server.drive(run, load, &mut seeds).await.context(server.label)?;
                     settle(server).await;
-                    server.check_alive()?;
+                    server.processes.check_alive().context(server.label)?;
                     let committed = report.total.committed;
-                    let server_cpu_us = cpu
-                        .used()
-                        .filter(|_| committed > 0)
-                        .map(|used| used.as_micros() as f64 / committed as f64);
-                    let last = round + 1 == self.runs as usize;
-                    let audit = if last { run.audit(&server.target, &report).await? } else { None };
-                    let report =
-                        Report { label: server.label.to_owned(), server_cpu_us, audit, ..report };
+                    let used = cpu.used().filter(|_| committed > 0);
+                    report.server_cpu_us =
+                        used.map(|used| used.as_micros() as f64 / committed as f64);
+                    if round + 1 == self.runs as usize {
+                        server.audit(run, &mut report).await.context(server.label)?;
+                    }
                     if Status::of(&report) != Status::Passed || report.total.errors > 0 {
                         eprintln!("{report}");
                     }
@@ -101,33 +109,42 @@ impl Compare {
             }
             self.save(&reports)?;
         }
+        ensure!(!reports.is_empty(), "none of these servers can do that work");
         print(&Summary::new(&reports).markdown())?;
         eprintln!("The report is {}.", self.out.join("report.html").display());
         Ok(reports.iter().map(Status::of).fold(Status::Passed, Status::max))
     }
 
     async fn start_servers(&self) -> Result<Vec<Server>> {
-        let sextant = servers::find(self.sextant.as_deref(), "sextant");
-        let dynoxide = servers::find(self.dynoxide.as_deref(), "dynoxide");
+        let find = |product: Product| {
+            let given = match product.program() {
+                "dynoxide" => &self.dynoxide,
+                "etcd" => &self.etcd,
+                _ => &self.sextant,
+            };
+            processes::find(given.as_deref(), product.program())
+        };
         let mut products = self.servers.clone();
         if products.is_empty() {
             products = vec![Product::Solo, Product::Cluster];
-            match dynoxide {
-                Some(_) => products.push(Product::Dynoxide),
-                None => eprintln!(
-                    "Dynoxide is left out, because it is not installed (cargo install dynoxide-rs)."
-                ),
+            for peer in [Product::Dynoxide, Product::Etcd] {
+                if peer == Product::Etcd && !cfg!(feature = "etcd") && self.etcd.is_none() {
+                    eprintln!("etcd is left out, because this build lacks --features etcd.");
+                } else if find(peer).is_none() {
+                    eprintln!("{} is left out, because it is not on the PATH.", peer.label());
+                } else {
+                    products.push(peer);
+                }
             }
         }
         let mut started = Vec::new();
         for (place, &product) in products.iter().enumerate() {
             ensure!(!products[..place].contains(&product), "--servers names one server twice");
-            let (name, program) =
-                if product.is_sextant() { ("sextant", &sextant) } else { ("dynoxide", &dynoxide) };
-            let program = program
-                .as_ref()
+            let name = product.program();
+            let program = find(product)
                 .with_context(|| format!("{name} is not on the PATH: give --{name}"))?;
-            started.push(Server::start(product, program, &self.out).await?);
+            started
+                .push(Server::start(product, &program, &self.out).await.context(product.label())?);
         }
         Ok(started)
     }
@@ -149,7 +166,7 @@ impl Compare {
 /// Waits until the server uses at most a fifth of a core, or for five seconds.
 async fn settle(server: &Server) {
     for _ in 0..SETTLE_STEPS {
-        let cpu = Meter::start(server.processes());
+        let cpu = Meter::start(server.processes.ids());
         tokio::time::sleep(SETTLE_STEP).await;
         if cpu.used().is_none_or(|used| used <= SETTLE_STEP / 5) {
             break;

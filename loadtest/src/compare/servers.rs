@@ -1,19 +1,19 @@
 //! Starts the servers that are compared, each on a free loopback port with a new data folder.
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::path::Path;
+use std::process::Command;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use anyhow::Result;
 
+#[cfg(feature = "etcd")]
+use super::etcd::Etcd;
+use super::processes::{Processes, free_addresses};
 use crate::client::{Client, Credentials, Endpoint, Target};
-
-const START_LIMIT: Duration = Duration::from_secs(60);
-const STOP_LIMIT: Duration = Duration::from_secs(20);
-const POLL: Duration = Duration::from_millis(50);
+use crate::load::Run;
+use crate::load::drive::Load;
+use crate::report::Report;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Product {
@@ -31,11 +31,21 @@ pub enum Product {
     Dynoxide,
     /// Dynoxide in memory
     DynoxideMemory,
+    /// Six etcd members. It needs a build with `--features etcd`
+    Etcd,
 }
 
 impl Product {
-    pub fn is_sextant(self) -> bool {
-        !matches!(self, Self::Dynoxide | Self::DynoxideMemory)
+    pub fn program(self) -> &'static str {
+        match self {
+            Self::Dynoxide | Self::DynoxideMemory => "dynoxide",
+            Self::Etcd => "etcd",
+            _ => "sextant",
+        }
+    }
+
+    pub fn label(self) -> &'static str {
+        self.describe().0
     }
 
     fn describe(self) -> (&'static str, &'static [&'static str]) {
@@ -53,110 +63,96 @@ impl Product {
             Self::SoloMemory => ("Sextant in memory", &["serve", "--in-memory"]),
             Self::Dynoxide => ("Dynoxide", &["--db-path", "data.db"]),
             Self::DynoxideMemory => ("Dynoxide in memory", &[]),
+            Self::Etcd => ("etcd", &[]),
         }
     }
 }
 
-/// A running server. Dropping it stops it and removes its folder.
 pub struct Server {
     pub label: &'static str,
-    pub target: Arc<Target>,
-    child: Child,
-    folder: tempfile::TempDir,
+    pub processes: Processes,
+    api: Api,
+}
+
+enum Api {
+    DynamoDb(Arc<Target>),
+    #[cfg(feature = "etcd")]
+    Etcd(Etcd),
 }
 
 impl Server {
     pub async fn start(product: Product, program: &Path, under: &Path) -> Result<Self> {
-        let (label, arguments) = product.describe();
-        let folder = tempfile::Builder::new().prefix("sextant-compare-").tempdir_in(under);
-        let folder =
-            folder.with_context(|| format!("cannot make a folder in {}", under.display()))?;
-        let address = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-        let word = || "loadtest".to_owned();
-        let target = Arc::new(Target {
-            endpoints: vec![Endpoint::new(&format!("http://{address}"), None)?],
-            credentials: Credentials {
-                access_key: word(),
-                secret_key: word(),
-                session_token: None,
-                region: "us-east-1".into(),
-            },
-            // Each at its best, except that Sextant pays for the tokens that every SDK sends.
-            tokens: product.is_sextant(),
-            timeout: Duration::from_secs(10),
-        });
-        let listen = match product.is_sextant() {
-            true => ["--listen".to_owned(), address.to_string()],
-            false => ["--port".to_owned(), address.port().to_string()],
+        let mut processes = Processes::new(under)?;
+        let api = match product {
+            #[cfg(feature = "etcd")]
+            Product::Etcd => Api::Etcd(Etcd::start(program, &mut processes).await?),
+            #[cfg(not(feature = "etcd"))]
+            Product::Etcd => {
+                anyhow::bail!("this build has no client for it: build with --features etcd")
+            }
+            _ => Api::DynamoDb(start_dynamodb(product, program, &mut processes).await?),
         };
-        let log = File::create(folder.path().join("log"))?;
-        let mut command = Command::new(program);
-        command
-            .args(arguments)
-            .args(listen)
-            .current_dir(&folder)
-            .stdin(Stdio::null())
-            .stdout(log.try_clone()?)
-            .stderr(log);
-        let child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
-        let mut server = Self { label, target, child, folder };
+        Ok(Self { label: product.label(), processes, api })
+    }
 
-        let deadline = Instant::now() + START_LIMIT;
-        while let Err(failure) = Client::new(&server.target, 0).send("ListTables", "{}").await {
-            server.check_alive()?;
-            ensure!(Instant::now() < deadline, "{label} did not start: {failure}");
-            tokio::time::sleep(POLL).await;
+    /// Says whether this server can do the work.
+    pub async fn prepare(&mut self, run: &Run) -> Result<bool> {
+        match &mut self.api {
+            Api::DynamoDb(target) => run.prepare(target).await?,
+            #[cfg(feature = "etcd")]
+            Api::Etcd(etcd) if Etcd::can_do(run) => etcd.prepare(run).await?,
+            #[cfg(feature = "etcd")]
+            Api::Etcd(_) => return Ok(false),
         }
-        Ok(server)
+        Ok(true)
     }
 
-    pub fn check_alive(&mut self) -> Result<()> {
-        let Some(status) = self.child.try_wait()? else { return Ok(()) };
-        bail!(
-            "{} stopped ({status}):\n{}",
-            self.label,
-            crate::read_text(&self.folder.path().join("log"))?
-        )
+    pub async fn drive(&self, run: &Run, load: &Load, seeds: &mut fastrand::Rng) -> Result<Report> {
+        let report = match &self.api {
+            Api::DynamoDb(target) => run.drive(target, load, seeds).await?,
+            #[cfg(feature = "etcd")]
+            Api::Etcd(etcd) => etcd.drive(run, load, seeds).await?,
+        };
+        Ok(Report { label: self.label.to_owned(), ..report })
     }
 
-    /// The server's own process, and those of the cluster that it runs.
-    pub fn processes(&self) -> Vec<u32> {
-        let listed =
-            std::fs::read(self.folder.path().join("data/processes.json")).unwrap_or_default();
-        let listed: Vec<serde_json::Value> = serde_json::from_slice(&listed).unwrap_or_default();
-        listed
-            .iter()
-            .filter_map(|process| process["pid"].as_u64())
-            .map(|id| id as u32)
-            .chain([self.child.id()])
-            .collect()
+    pub async fn audit(&self, run: &Run, report: &mut Report) -> Result<()> {
+        match &self.api {
+            Api::DynamoDb(target) => report.audit = run.audit(target, report).await?,
+            #[cfg(feature = "etcd")]
+            Api::Etcd(_) => {}
+        }
+        Ok(())
     }
 }
 
-impl Drop for Server {
-    fn drop(&mut self) {
-        if !matches!(self.child.try_wait(), Ok(None)) {
-            return;
-        }
-        // Asked first, so that a cluster stops its own children.
-        let _ = kill_process(Pid::from_child(&self.child), Signal::TERM);
-        let deadline = Instant::now() + STOP_LIMIT;
-        while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < deadline {
-            std::thread::sleep(POLL);
-        }
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
-}
-
-/// The program at the given path, or else beside this one or on the PATH.
-pub fn find(given: Option<&Path>, name: &str) -> Option<PathBuf> {
-    if let Some(path) = given {
-        return std::path::absolute(path).ok();
-    }
-    let beside = std::env::current_exe().ok().map(|program| program.with_file_name(name));
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut candidates =
-        beside.into_iter().chain(std::env::split_paths(&path).map(|folder| folder.join(name)));
-    std::path::absolute(candidates.find(|candidate| candidate.is_file())?).ok()
+async fn start_dynamodb(
+    product: Product,
+    program: &Path,
+    processes: &mut Processes,
+) -> Result<Arc<Target>> {
+    let (address, is_sextant) = (free_addresses(1)?[0], product.program() == "sextant");
+    let word = || "loadtest".to_owned();
+    let target = Arc::new(Target {
+        endpoints: vec![Endpoint::new(&format!("http://{address}"), None)?],
+        credentials: Credentials {
+            access_key: word(),
+            secret_key: word(),
+            session_token: None,
+            region: "us-east-1".into(),
+        },
+        // Each at its best, except that Sextant pays for the tokens that every SDK sends.
+        tokens: is_sextant,
+        timeout: Duration::from_secs(10),
+    });
+    let listen = if is_sextant {
+        format!("--listen={address}")
+    } else {
+        format!("--port={}", address.port())
+    };
+    processes.spawn(Command::new(program).args(product.describe().1).arg(listen))?;
+    processes
+        .wait_until(async || Ok(Client::new(&target, 0).send("ListTables", "{}").await?))
+        .await?;
+    Ok(target)
 }

@@ -10,9 +10,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::task::JoinSet;
 
+use super::items::Shape;
 use super::pace::Pace;
 use super::tally::Tally;
 use crate::client::{Cause, Client, Failure, Target};
+use crate::cpu::Meter;
 use crate::report::Report;
 use crate::{append, locked, progress_bar};
 
@@ -100,44 +102,105 @@ pub trait Script: Send {
     fn ended(&mut self, _: Ending<'_>) {}
 }
 
-/// Returns the report, and the instant that times count from.
-pub async fn drive(
-    target: &Arc<Target>,
+/// One connection's place in a run.
+pub struct Seat {
+    number: usize,
+    pub pace: Arc<Pace>,
+    tally: Arc<Mutex<Tally>>,
+}
+
+impl Seat {
+    pub fn failed(&self, operation: &'static str, attempt: Failure) {
+        locked(&self.tally).failed(operation, attempt);
+    }
+
+    /// Counts a call that ends now, and returns how long the run has lasted.
+    pub fn ended(&self, operation: &'static str, due: Instant, succeeded: bool) -> Duration {
+        let (end, mut tally) = (self.pace.start.elapsed(), locked(&self.tally));
+        match succeeded {
+            true => tally.committed(
+                self.number,
+                operation,
+                end.saturating_sub(due - self.pace.start),
+                end,
+            ),
+            false => tally.gave_up(),
+        }
+        end
+    }
+}
+
+/// Runs a caller in each seat. Returns the report, and the instant that times count from.
+pub async fn fill_seats<F: Future<Output = ()> + Send + 'static>(
     load: &Load,
     name: &str,
-    scripts: Vec<Box<dyn Script>>,
-) -> Result<(Report, Instant)> {
-    let mut clients: Vec<_> =
-        (0..scripts.len()).map(|number| Client::new(target, number)).collect();
-    for client in &mut clients {
-        client.connect().await?;
-    }
-    let length = Duration::from_secs_f64(load.seconds);
-    let pace = Pace::start(load);
-    let tally = Arc::new(Mutex::new(Tally::new(scripts.len(), length)));
-    let mut connections = JoinSet::new();
-    for (number, (client, script)) in clients.into_iter().zip(scripts).enumerate() {
-        let (pace, tally, random) =
-            (pace.clone(), tally.clone(), fastrand::Rng::with_seed(crate::nonce()));
-        connections.spawn(
-            Connection { number, client, pace, tally, random, retries: load.retries }.run(script),
-        );
-    }
+    shape: &Shape,
+    caller: impl FnMut(Seat) -> F,
+) -> (Report, Instant) {
+    let (length, seats) = (Duration::from_secs_f64(load.seconds), load.connections as usize);
+    let cpu = Meter::start(vec![std::process::id()]);
+    let (started_unix_ms, pace) = (jiff::Timestamp::now().as_millisecond(), Pace::start(load));
+    let tally = Arc::new(Mutex::new(Tally::new(seats, length)));
+    let callers: JoinSet<()> = (0..seats)
+        .map(|number| Seat { number, pace: pace.clone(), tally: tally.clone() })
+        .map(caller)
+        .collect();
     let bar = progress_bar(name, length.as_millis() as u64);
-    let mut finished = std::pin::pin!(connections.join_all());
+    let mut finished = std::pin::pin!(callers.join_all());
     while tokio::time::timeout(Duration::from_millis(250), &mut finished).await.is_err() {
         bar.set_position(pace.start.elapsed().as_millis() as u64);
         bar.set_message(locked(&tally).so_far());
     }
-    let report = locked(&tally).report(pace.start.elapsed());
-    Ok((Report { not_started: pace.not_started(), ..report }, pace.start))
+    let elapsed = pace.start.elapsed();
+    let report = Report {
+        workload: name.to_owned(),
+        connections: load.connections,
+        rate: load.rate,
+        retries: load.retries,
+        keys: shape.keys,
+        item_bytes: shape.item_bytes,
+        key_bytes: shape.key_bytes,
+        nesting: shape.nesting,
+        started_unix_ms,
+        not_started: pace.not_started(),
+        loadtest_cores: cpu
+            .used()
+            .map(|used| (used.div_duration_f64(elapsed) * 100.0).round() / 100.0),
+        ..locked(&tally).report(elapsed)
+    };
+    (report, pace.start)
+}
+
+/// Opens the connections, and then runs on each the script for its number.
+pub async fn drive(
+    target: &Arc<Target>,
+    load: &Load,
+    name: &str,
+    shape: &Shape,
+    mut script: impl FnMut(u32) -> Box<dyn Script>,
+) -> Result<(Report, Instant)> {
+    let mut clients: Vec<_> =
+        (0..load.connections as usize).map(|number| Client::new(target, number)).collect();
+    for client in &mut clients {
+        client.connect().await?;
+    }
+    let mut clients = clients.into_iter();
+    let caller = |seat: Seat| {
+        let (client, script) =
+            (clients.next().expect("one for each seat"), script(seat.number as u32));
+        let random = fastrand::Rng::with_seed(crate::nonce());
+        Connection { seat, client, random, retries: load.retries }.run(script)
+    };
+    let (report, start) = fill_seats(load, name, shape, caller).await;
+    Ok((
+        Report { label: target.endpoints[0].authority.clone(), tokens: target.tokens, ..report },
+        start,
+    ))
 }
 
 struct Connection {
-    number: usize,
+    seat: Seat,
     client: Client,
-    pace: Arc<Pace>,
-    tally: Arc<Mutex<Tally>>,
     random: fastrand::Rng,
     retries: u32,
 }
@@ -145,20 +208,13 @@ struct Connection {
 impl Connection {
     async fn run(mut self, mut script: Box<dyn Script>) {
         let mut request = Request::default();
-        while let Some(due) = self.pace.next().await {
+        while let Some(due) = self.seat.pace.next().await {
             script.next(&mut request);
             let has_token = request.operation == "TransactWriteItems"
                 && self.client.add_token(&mut request.body);
-            let start = self.pace.start.elapsed();
+            let start = self.seat.pace.start.elapsed();
             let (result, doubted) = self.call(&request, has_token).await;
-            let end = self.pace.start.elapsed();
-            match result {
-                Ok(()) => {
-                    let latency = end.saturating_sub(due - self.pace.start);
-                    locked(&self.tally).committed(self.number, request.operation, latency, end);
-                }
-                Err(_) => locked(&self.tally).gave_up(),
-            }
+            let end = self.seat.ended(request.operation, due, result.is_ok());
             script.ended(Ending {
                 start,
                 end,
@@ -183,7 +239,7 @@ impl Connection {
             };
             let cause = failure.cause;
             doubted |= cause.leaves_doubt();
-            locked(&self.tally).failed(request.operation, failure);
+            self.seat.failed(request.operation, failure);
             if matches!(cause, Cause::Unreachable | Cause::Disconnected) {
                 tokio::time::sleep(RECONNECT_PAUSE).await;
             }
@@ -191,7 +247,7 @@ impl Connection {
             let backoff = Duration::from_micros(
                 self.random.u64(..LONGEST_BACKOFF_US.min(FIRST_BACKOFF_US << retries.min(20))),
             );
-            let in_time = Instant::now() + backoff < self.pace.end;
+            let in_time = Instant::now() + backoff < self.seat.pace.end;
             if !(safe
                 && in_time
                 && cause.may_pass()

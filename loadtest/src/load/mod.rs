@@ -2,14 +2,14 @@
 
 pub mod drive;
 pub mod items;
-mod keys;
+pub mod keys;
 pub mod pace;
 pub mod tables;
 mod tally;
 pub mod workload;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
@@ -49,7 +49,7 @@ pub struct Work {
 
 /// One workload at one setting.
 pub struct Run {
-    plan: Arc<Plan>,
+    pub plan: Arc<Plan>,
     hot_items: u32,
     zipf: f64,
 }
@@ -112,11 +112,15 @@ impl Run {
         load: &Load,
         seeds: &mut fastrand::Rng,
     ) -> Result<Report> {
-        let scripts = (0..load.connections).map(|_| self.script(seeds.u64(..))).collect();
+        let script = |_| self.script(seeds.u64(..));
         let (report, _) =
-            measure(target, load, &self.name(), &self.plan.table.shape, scripts).await?;
+            drive::drive(target, load, &self.name(), &self.plan.table.shape, script).await?;
+        Ok(self.describe(report))
+    }
+
+    pub fn describe(&self, report: Report) -> Report {
         let items = self.plan.workload.sizes().map(|_| self.plan.items);
-        Ok(Report { hot_items: self.hot_items, items, zipf: self.zipf, ..report })
+        Report { hot_items: self.hot_items, items, zipf: self.zipf, ..report }
     }
 
     /// Audits the accounts, if this workload has any.
@@ -132,35 +136,4 @@ impl Run {
         tokio::time::sleep(STRAGGLER_WAIT).await;
         tables::audit(target, &self.plan.table).await.map(Some)
     }
-}
-
-/// Drives the scripts, and notes in the report how they were driven.
-pub async fn measure(
-    target: &Arc<Target>,
-    load: &Load,
-    name: &str,
-    shape: &Shape,
-    scripts: Vec<Box<dyn Script>>,
-) -> Result<(Report, Instant)> {
-    let cpu = crate::cpu::Meter::start(vec![std::process::id()]);
-    let (report, start) = drive::drive(target, load, name, scripts).await?;
-    let report = Report {
-        label: target.endpoints[0].authority.clone(),
-        workload: name.to_owned(),
-        connections: load.connections,
-        rate: load.rate,
-        retries: load.retries,
-        tokens: target.tokens,
-        keys: shape.keys,
-        item_bytes: shape.item_bytes,
-        key_bytes: shape.key_bytes,
-        nesting: shape.nesting,
-        started_unix_ms: jiff::Timestamp::now().as_millisecond()
-            - start.elapsed().as_millis() as i64,
-        loadtest_cores: cpu
-            .used()
-            .map(|used| (used.as_secs_f64() / report.seconds * 100.0).round() / 100.0),
-        ..report
-    };
-    Ok((report, start))
 }

@@ -5,6 +5,9 @@ use serde::Serialize;
 
 use super::{Report, percent, short};
 
+/// In the table, ratios follow the rate and its spread.
+const RATIOS_COLUMN: usize = 5;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Spread {
     pub median: f64,
@@ -33,8 +36,8 @@ pub struct Row {
     pub label: String,
     pub runs: usize,
     pub per_second: Option<Spread>,
-    /// The median rate over that of the last series, on the same work.
-    pub ratio: Option<f64>,
+    /// The median rate over that of each baseline, on the same work.
+    pub ratios: Vec<Option<f64>>,
     pub conflict_rate: Option<Spread>,
     pub p50_ms: Option<Spread>,
     pub p99_ms: Option<Spread>,
@@ -50,6 +53,8 @@ pub struct Summary {
     /// The settings that all runs share.
     pub shared: String,
     pub labels: Vec<String>,
+    /// The peers, if Sextant is being compared with any, and otherwise the last series.
+    pub baselines: Vec<String>,
     pub rows: Vec<Row>,
 }
 
@@ -66,6 +71,11 @@ impl Summary {
         let keyed: Vec<_> =
             reports.iter().map(|report| ((report.title(), words(report, false)), report)).collect();
         let labels = distinct(reports.iter().map(|report| report.label.clone()));
+        let mut baselines: Vec<_> =
+            labels.iter().filter(|label| !label.starts_with("Sextant")).cloned().collect();
+        if baselines.is_empty() || baselines.len() == labels.len() {
+            baselines = labels.iter().skip(1).last().cloned().into_iter().collect();
+        }
         let titles = distinct(reports.iter().map(Report::title));
         let mut works = distinct(keyed.iter().map(|(work, _)| work));
         works.sort_by_key(|(title, _)| titles.iter().position(|other| other == title));
@@ -78,33 +88,35 @@ impl Summary {
                     .map(|(_, report)| *report)
                     .collect()
             };
-            let baseline =
-                labels.last().filter(|_| labels.len() > 1).map(repeats).unwrap_or_default();
-            let baseline = Spread::of(baseline.iter().map(|report| report.total.per_second))
-                .filter(|rate| rate.median > 0.0);
+            let rate =
+                |label| Spread::of(repeats(label).iter().map(|report| report.total.per_second));
+            let rates: Vec<_> = baselines
+                .iter()
+                .map(|label| rate(label).filter(|rate| rate.median > 0.0))
+                .collect();
             rows.extend(
                 labels
                     .iter()
                     .map(repeats)
                     .filter(|runs| !runs.is_empty())
-                    .map(|runs| Row::new(work, &runs, baseline)),
+                    .map(|runs| Row::new(work, &runs, &rates)),
             );
         }
         Self {
             shared: reports.first().map(|report| words(report, true)).unwrap_or_default(),
             labels,
+            baselines,
             rows,
         }
     }
 
     /// The heading and then the rows, without the columns that have nothing in them.
     pub fn table(&self) -> Vec<Vec<String>> {
-        let ratio = format!("Against {}", self.labels.last().map_or("", String::as_str));
         fn median(spread: Option<Spread>, show: fn(f64) -> String) -> String {
             spread.map(|spread| show(spread.median)).unwrap_or_default()
         }
         type Cell = fn(&Row) -> String;
-        let columns: [(&str, Cell); 13] = [
+        let columns: [(&str, Cell); 12] = [
             ("Workload", |row| row.workload.clone()),
             ("Setting", |row| row.setting.clone()),
             ("Server", |row| row.label.clone()),
@@ -115,7 +127,6 @@ impl Summary {
                     .map(|rate| format!("{} to {}", short(rate.least), short(rate.most)))
                     .unwrap_or_default()
             }),
-            (&ratio, |row| row.ratio.map(|ratio| format!("{ratio:.2}×")).unwrap_or_default()),
             ("Cancelled by conflict", |row| median(row.conflict_rate, percent)),
             ("Errors", |row| short(row.errors as f64)),
             ("p50 ms", |row| median(row.p50_ms, short)),
@@ -126,13 +137,20 @@ impl Summary {
             ("Server CPU, µs a commit", |row| median(row.server_cpu_us, short)),
             ("Load test cores", |row| median(row.loadtest_cores, short)),
         ];
-        let used: Vec<_> = columns
-            .iter()
-            .filter(|(_, cell)| self.rows.iter().any(|row| !cell(row).is_empty()))
-            .collect();
-        let heading = used.iter().map(|(name, _)| name.to_string()).collect();
-        std::iter::once(heading)
-            .chain(self.rows.iter().map(|row| used.iter().map(|(_, cell)| cell(row)).collect()))
+        let column = |heading: String, cell: &dyn Fn(&Row) -> String| -> Vec<String> {
+            std::iter::once(heading).chain(self.rows.iter().map(cell)).collect()
+        };
+        let mut columns: Vec<_> =
+            columns.iter().map(|(heading, cell)| column(heading.to_string(), cell)).collect();
+        let ratios = self.baselines.iter().enumerate().map(|(place, label)| {
+            column(format!("Against {label}"), &|row| {
+                row.ratios[place].map(|ratio| format!("{ratio:.2}×")).unwrap_or_default()
+            })
+        });
+        columns.splice(RATIOS_COLUMN..RATIOS_COLUMN, ratios);
+        columns.retain(|cells| cells[1..].iter().any(|cell| !cell.is_empty()));
+        (0..=self.rows.len())
+            .map(|row| columns.iter().map(|cells| cells[row].clone()).collect())
             .collect()
     }
 }
@@ -141,7 +159,7 @@ impl Row {
     fn new(
         (workload, setting): &(String, String),
         runs: &[&Report],
-        baseline: Option<Spread>,
+        baselines: &[Option<Spread>],
     ) -> Self {
         let spread = |figure: fn(&Report) -> Option<f64>| {
             Spread::of(runs.iter().filter_map(|report| figure(report)))
@@ -153,7 +171,10 @@ impl Row {
             label: runs[0].label.clone(),
             runs: runs.len(),
             per_second,
-            ratio: per_second.zip(baseline).map(|(mine, baseline)| mine.median / baseline.median),
+            ratios: baselines
+                .iter()
+                .map(|baseline| Some(per_second?.median / baseline.as_ref()?.median))
+                .collect(),
             conflict_rate: spread(|report| Some(report.total.conflict_rate)),
             p50_ms: spread(|report| (report.total.committed > 0).then_some(report.total.p50_ms)),
             p99_ms: spread(|report| (report.total.committed > 0).then_some(report.total.p99_ms)),
@@ -205,7 +226,7 @@ mod tests {
         ];
         let rows = Summary::new(&runs).rows;
         let found: Vec<_> =
-            rows.iter().map(|row| (&*row.setting, &*row.label, row.ratio)).collect();
+            rows.iter().map(|row| (&*row.setting, &*row.label, row.ratios[0])).collect();
         assert_eq!(
             found,
             [("1 hot", "a", Some(3.0)), ("1 hot", "b", Some(1.0)), ("5 hot", "a", None)]

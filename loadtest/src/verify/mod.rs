@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 use sextant_history::{Action, Call, Outcome, Verdict, check_appends, search};
 
 use crate::client::{Cause, Client, Target};
-use crate::load::drive::Script;
+use crate::load::drive::{Script, drive};
 use crate::load::items::{Kind, Table};
-use crate::load::{Run, Work, measure, tables};
+use crate::load::{Run, Work, tables};
 use crate::report::{Report, Verification};
 
 /// A few seconds of search, and a few hundred megabytes, for the worst small history.
@@ -49,10 +49,10 @@ pub async fn run(
             _ => Box::new(clients::Checker::new(number, &table, &record, seeds.u64(..))),
         }
     };
-    let scripts = (0..work.load.connections).map(script).collect();
+
     let name = beside.map_or("verify".to_owned(), |run| format!("{} and verify", run.name()));
     eprintln!("Recording calls on the table {}.", table.name);
-    let (report, start) = measure(target, &work.load, &name, &work.shape, scripts).await?;
+    let (report, start) = drive(target, &work.load, &name, &work.shape, script).await?;
 
     let histories = std::mem::take(&mut crate::locked(&record).histories);
     let mut histories = Histories {
