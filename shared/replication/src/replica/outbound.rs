@@ -1,7 +1,7 @@
 //! When Raft's messages leave.
 //!
 //! A leader's leave before its sync, so that it runs beside its followers'. Only as many followers
-//! as make a quorum get theirs at once, though. The spare ones get the same messages a few
+//! as make a quorum get theirs at once, though. The spare ones get the same messages some
 //! milliseconds' worth at a time, which saves them most of their wake-ups and syncs. If a follower
 //! that was counted on is slow, the spare ones make the quorum after that delay.
 //!
