@@ -7,8 +7,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 use sextant_item::json::JsonItem;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -37,6 +37,11 @@ pub fn run(url: &str, flags: &Import) -> Result<Vec<String>> {
             let is_source = described.iter().any(|it| identity(it) == identity(&existing));
             ensure!(!is_source, "the table {name:?} is itself to be copied: use --rename");
         }
+        // A key that may describe the source but not read it must not cost a table its items.
+        let probe = json!({"TableName": table["TableName"], "Limit": 1});
+        source
+            .call("Scan", &probe)
+            .with_context(|| format!("cannot scan {}", table["TableName"]))?;
         let definition = Definition::of_table(&source, table)?;
         let mut intake = Intake::plan(&server, name, Some(&definition), inward, Reuse::of(flags))?;
         intake.identify(identity(table))?;

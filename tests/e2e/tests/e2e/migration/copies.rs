@@ -21,7 +21,14 @@ async fn a_copy_has_every_table_item_and_setting_and_never_deletes_its_source() 
     new.refuses(&format!("{copy} --replace"), "protected against deletion").await;
     assert_eq!(new.tables().await, serde_json::json!(["more", "rich"]));
     old.refuses(&format!("{copy} --table many --replace"), "is itself to be copied").await;
-    assert_eq!(old.items("many").await, many);
+    let unreadable =
+        relay::start(old.server.address, |operation, request, forward| match operation {
+            "Scan" => refusal("AccessDeniedException"),
+            _ => forward(&request),
+        });
+    let replace = format!("import --from {unreadable} --table many --rename many=more --replace");
+    new.refuses(&replace, "AccessDeniedException").await;
+    assert_eq!((old.items("many").await, new.items("more").await), (many.clone(), many));
 }
 
 #[tokio::test]
@@ -31,7 +38,7 @@ async fn a_copy_resumes_with_the_segments_that_are_left() {
     let scans = Arc::new(AtomicUsize::new(0));
     let counter = scans.clone();
     let source = relay::start(site.server.address, move |operation, request, forward| {
-        match (operation == "Scan").then(|| counter.fetch_add(1, Relaxed)) {
+        match request.get("Segment").map(|_| counter.fetch_add(1, Relaxed)) {
             Some(2) => std::thread::sleep(Duration::from_millis(2100)),
             Some(3) => return refusal("ExpiredTokenException"),
             _ => {}
