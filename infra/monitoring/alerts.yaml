@@ -89,3 +89,9 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} keeps refusing a peer. Its log says why."
+
+      - alert: SextantReplicaDiffered
+        expr: increase(sextant_scrub_mismatches_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A replica on {{ $labels.instance }} differed from the others and was rebuilt. Check its disk and memory."

@@ -48,6 +48,13 @@ pub enum Command {
     Keys(KeysFlags),
     /// Show nodes, leaders and lag; exit 0 only if every replica is there and caught up
     Status(StatusFlags),
+    /// Add a storage node or a coordinator to a running cluster, or remove one
+    #[command(subcommand)]
+    Node(NodeCommand),
+    /// Split partitions, while they go on serving
+    Split(SplitFlags),
+    /// Bring back a cluster that has lost three or more storage nodes for good
+    Recover(RecoverFlags),
     /// Ask a process whether it is ready; exit 0 only if it is
     Health(HealthFlags),
     #[command(flatten)]
@@ -214,14 +221,86 @@ pub enum KeysAction {
     Remove { id: String },
 }
 
-#[derive(Args)]
-pub struct StatusFlags {
+#[derive(Args, Clone)]
+pub struct AdminFlags {
     /// The cluster's configuration
     #[arg(long, env = "SEXTANT_CONFIG", value_name = "FILE")]
     pub config: PathBuf,
     /// Whose certificate to present, if the cluster uses TLS
     #[arg(long, env = "SEXTANT_NAME", default_value = crate::config::ADMIN)]
     pub name: String,
+}
+
+#[derive(Args)]
+pub struct WishFlags {
+    #[command(flatten)]
+    pub admin: AdminFlags,
+    /// Return as soon as the cluster has agreed; it does the rest by itself
+    #[arg(long, env = "SEXTANT_NO_WAIT", value_parser = BoolishValueParser::new())]
+    pub no_wait: bool,
+}
+
+#[derive(Subcommand)]
+pub enum NodeCommand {
+    /// Add a node, and wait until it has its share of the replicas. It is safe to repeat
+    Add(AddFlags),
+    /// Move a node's replicas to others, and then drop it. It is safe to repeat
+    Remove {
+        /// The node's name
+        node: String,
+        #[command(flatten)]
+        wish: WishFlags,
+    },
+}
+
+#[derive(Args)]
+#[command(group(clap::ArgGroup::new("role").required(true).args(["zone", "coordinator"])))]
+pub struct AddFlags {
+    /// The node's name
+    pub node: String,
+    /// Add a storage node, in this zone
+    #[arg(long, env = "SEXTANT_ZONE")]
+    pub zone: Option<String>,
+    /// Add a coordinator
+    #[arg(long)]
+    pub coordinator: bool,
+    /// Where the others reach it [default: a free port, in a cluster that is all on loopback]
+    #[arg(long, env = "SEXTANT_ADDRESS", value_name = "HOST[:PORT]")]
+    pub address: Option<String>,
+    /// Under TLS, the folder to write for it [default: beside the admin's, with the node's name]
+    #[arg(long, env = "SEXTANT_OUT", value_name = "FOLDER")]
+    pub out: Option<PathBuf>,
+    #[command(flatten)]
+    pub wish: WishFlags,
+}
+
+#[derive(Args)]
+#[command(group(clap::ArgGroup::new("what").required(true).args(["to", "partition"])))]
+pub struct SplitFlags {
+    /// Halve the widest partition until there are this many
+    #[arg(long, env = "SEXTANT_TO", value_name = "COUNT")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=MAX_PARTITIONS.into()))]
+    pub to: Option<u32>,
+    /// Halve this partition
+    #[arg(long, env = "SEXTANT_PARTITION", value_name = "ID")]
+    pub partition: Option<u32>,
+    #[command(flatten)]
+    pub wish: WishFlags,
+}
+
+#[derive(Args)]
+pub struct RecoverFlags {
+    #[command(flatten)]
+    pub admin: AdminFlags,
+    /// Go on with fewer than three survivors, although acknowledged writes may be lost
+    #[arg(long, env = "SEXTANT_ACCEPT_LOSS", value_parser = BoolishValueParser::new())]
+    pub accept_loss: bool,
+}
+
+#[derive(Args)]
+pub struct StatusFlags {
+    #[command(flatten)]
+    pub admin: AdminFlags,
     /// Print JSON
     #[arg(long, env = "SEXTANT_JSON", value_parser = BoolishValueParser::new())]
     pub json: bool,
@@ -244,7 +323,7 @@ pub struct MetricsFlag {
 
 #[derive(Args)]
 pub struct PartitionsFlag {
-    /// How many partitions a new cluster has; it cannot be changed later [default: 12]
+    /// How many partitions a new cluster has; `sextant split` makes more [default: 12]
     #[arg(long = "partitions", env = "SEXTANT_PARTITIONS")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=MAX_PARTITIONS.into()))]
     pub count: Option<u32>,
@@ -306,6 +385,11 @@ pub struct DiskFlags {
     #[arg(long, env = "SEXTANT_LOG_BYTES", value_name = "BYTES")]
     #[arg(default_value_t = Settings::default().log_bytes, value_parser = checkpoint_limit())]
     pub log_bytes: usize,
+    /// How fast a storage node may copy the replicas that it is given
+    #[arg(long, env = "SEXTANT_COPY_MB_PER_SECOND", value_name = "MB")]
+    #[arg(default_value_t = (Settings::default().copy_bytes_per_second >> 20) as u16)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    pub copy_mb_per_second: u16,
 }
 
 fn checkpoint_limit() -> RangedU64ValueParser<usize> {

@@ -1,23 +1,26 @@
 //! `cluster.toml`: the nodes of a cluster, and the few things on which they must agree.
 //!
-//! Every node reads the same text. The order of its entries means nothing, so tidying the file
-//! cannot move a partition. Paths are relative to the file.
+//! Its nodes found the cluster. From then on the catalog says which nodes there are, and the file
+//! only says where to find some of them. The order of its entries means nothing, and paths are
+//! relative to the file.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::num::NonZeroU32;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
-use sextant_protocol::{Layout, NodeId, OnConflict, Policy, REPLICAS_PER_ZONE};
+use sextant_protocol::{Layout, Node, NodeId, OnConflict, Policy, REPLICAS_PER_ZONE, Standing};
 use sextant_router::TomlFile;
-use sextant_transport::{Membership, MutualTls, Peer};
+use sextant_transport::{Membership, MutualTls};
 use toml::Spanned;
 
 use crate::command_line::{MAX_PARTITIONS, conflict_mode, conflict_mode_name};
 
-/// The name on the certificate with which operators run `sextant status`.
+/// The name on the certificate with which operators run `sextant status` and the like.
 pub const ADMIN: &str = "admin";
 
 /// The file as it is written.
@@ -29,6 +32,9 @@ pub struct ClusterFile {
     pub on_conflict: Option<Spanned<String>>,
     /// The folder with `ca.pem`, and this node's `NAME.pem` and `NAME.key`.
     pub certificates: Option<PathBuf>,
+    pub replace_after_seconds: Option<NonZeroU32>,
+    pub split_megabytes: Option<NonZeroU32>,
+    pub split_items_per_second: Option<NonZeroU32>,
     #[serde(default)]
     pub router: Vec<RouterEntry>,
     #[serde(default)]
@@ -48,7 +54,7 @@ pub struct RouterEntry {
     pub tls_key: Option<PathBuf>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NodeEntry {
     pub id: Spanned<u32>,
@@ -126,6 +132,11 @@ impl NodeEntry {
         self.name.get_ref()
     }
 
+    pub fn in_layout(&self) -> Node {
+        let (name, address) = (self.name().into(), self.address.get_ref().clone().into());
+        Node { name, address, zone: self.zone.clone(), standing: Standing::Active }
+    }
+
     pub fn listen(&self) -> SocketAddr {
         self.listen.unwrap_or_else(|| self.address.get_ref().to_listen())
     }
@@ -145,6 +156,9 @@ impl ClusterFile {
             partitions: unspanned(partitions),
             on_conflict: Some(unspanned(conflict_mode_name(on_conflict).into())),
             certificates: None,
+            replace_after_seconds: None,
+            split_megabytes: None,
+            split_items_per_second: None,
             router: Vec::new(),
             coordinator: Vec::new(),
             storage: Vec::new(),
@@ -220,6 +234,7 @@ impl ClusterFile {
         }
         for node in &self.coordinator {
             require(node.data.is_none(), &node.name, "a coordinator keeps no data")?;
+            require(node.zone.is_none(), &node.name, "a coordinator has no zone")?;
         }
         match (self.storage.is_empty(), self.coordinator.is_empty()) {
             (true, _) => Err((None, "there is no [[storage]] node".into())),
@@ -253,7 +268,7 @@ pub struct Cluster {
     pub file: ClusterFile,
     pub policy: Policy,
     pub layout: Layout,
-    path: PathBuf,
+    pub path: PathBuf,
 }
 
 impl Cluster {
@@ -264,8 +279,18 @@ impl Cluster {
         let zones: Vec<_> = file.zones().into_iter().map(|(_, nodes)| nodes).collect();
         let mut coordinators: Vec<_> = file.coordinator.iter().map(NodeEntry::node).collect();
         coordinators.sort_unstable();
-        let layout = Layout::new(*file.partitions.get_ref(), &zones, coordinators);
-        let policy = Policy { on_conflict, ..Policy::default() };
+        let mut layout = Layout::new(*file.partitions.get_ref(), &zones, coordinators);
+        layout.nodes = file.nodes().map(|entry| (entry.node(), entry.in_layout())).collect();
+        let (usual, set) = (Policy::default(), |it: Option<NonZeroU32>| Some(u64::from(it?.get())));
+        let policy = Policy {
+            on_conflict,
+            replace_after: set(file.replace_after_seconds)
+                .map_or(usual.replace_after, Duration::from_secs),
+            split_bytes: set(file.split_megabytes).map_or(usual.split_bytes, |it| it << 20),
+            split_items_per_second: set(file.split_items_per_second)
+                .unwrap_or(usual.split_items_per_second),
+            ..usual
+        };
         Ok(Cluster { file, policy, layout, path: path.into() })
     }
 
@@ -290,26 +315,12 @@ impl Cluster {
         })
     }
 
-    /// All that decides where an item lives. Coordinators and routers may come and go.
-    pub fn placement(&self) -> String {
-        let ids = |nodes: Vec<NodeId>| nodes.iter().map(|node| node.0).collect::<Vec<_>>();
-        let zones: Vec<_> = self.file.zones().into_iter().map(|(_, nodes)| ids(nodes)).collect();
-        format!("{} partitions on nodes {zones:?}", self.file.partitions.get_ref())
+    /// The first ranges follow from this, so it can never change. Nodes may come and go.
+    pub fn founding(&self) -> String {
+        format!("founded with {} partitions", self.file.partitions.get_ref())
     }
 
-    /// Storage nodes are dialled by everyone else, and coordinators by routers and admin commands.
-    /// Among equals the higher id dials.
     pub fn membership(&self, me: NodeId, name: &str) -> Result<Membership> {
-        let rank = |id: NodeId| {
-            let is_in = |entries: &[NodeEntry]| entries.iter().any(|entry| entry.node() == id);
-            (!is_in(&self.file.storage), !is_in(&self.file.coordinator), id)
-        };
-        let peers = self.file.nodes().filter(|node| node.node() != me).map(|node| Peer {
-            id: node.node(),
-            name: node.name().into(),
-            address: node.address.get_ref().clone().into(),
-            dial: rank(me) > rank(node.node()),
-        });
         let tls = self.file.certificates.as_ref().map(|folder| {
             let file = |file: &str| self.resolve(folder).join(file);
             let (certificate, key) = (file(&format!("{name}.pem")), file(&format!("{name}.key")));
@@ -320,8 +331,8 @@ impl Cluster {
             me,
             name: name.into(),
             cluster: self.file.cluster.clone(),
-            terms: format!("{}, on conflict {mode}", self.placement()),
-            peers: peers.collect(),
+            terms: format!("{}, on conflict {mode}", self.founding()),
+            seeds: self.layout.clone(),
             tls: tls.transpose()?,
         })
     }

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::os::unix::fs::{PermissionsExt, lchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
@@ -20,7 +20,7 @@ use crate::process::{print, write_file};
 const STORAGE_PORT: u16 = 7000;
 const COORDINATOR_PORT: u16 = 7001;
 const ROUTER_PORT: u16 = 8000;
-const FIRST_METRICS_PORT: u16 = 9470;
+pub const FIRST_METRICS_PORT: u16 = 9470;
 const CONFIG: &str = "cluster.toml";
 const KEYS: &str = "keys.toml";
 
@@ -63,14 +63,43 @@ pub fn certify(flags: CertifyFlags) -> Result<()> {
     let (cluster, name) = (Cluster::read(&flags.config)?, &flags.name);
     let known = name == ADMIN || cluster.file.names().any(|known| known.get_ref() == name);
     ensure!(known, "{} has no node named {name:?}; add it first", flags.config.display());
-    let folder = cluster.file.certificates.as_ref().context("this cluster does not use TLS")?;
-    let path = cluster.resolve(folder).join("ca.key");
-    let authority = std::fs::read_to_string(&path)
+    write_credential(&flags.out, name, &authority(&cluster)?.certify(name, &flags.host)?)?;
+    print(&format!("Wrote {name}.pem and {name}.key in {}.", flags.out.display()))
+}
+
+fn certificates(cluster: &Cluster) -> Result<PathBuf> {
+    Ok(cluster
+        .resolve(cluster.file.certificates.as_ref().context("this cluster does not use TLS")?))
+}
+
+pub fn authority(cluster: &Cluster) -> Result<Authority> {
+    let path = certificates(cluster)?.join("ca.key");
+    std::fs::read_to_string(&path)
         .map_err(Into::into)
         .and_then(|key| Authority::resume(&cluster.file.cluster, &key))
-        .with_context(|| format!("cannot read the authority's key, {}", path.display()))?;
-    write_credential(&flags.out, name, &authority.certify(name, &flags.host)?)?;
-    print(&format!("Wrote {name}.pem and {name}.key in {}.", flags.out.display()))
+        .with_context(|| format!("cannot read the authority's key, {}", path.display()))
+}
+
+/// Writes the folder of a node that is added later, and returns the path of its configuration.
+pub fn equip(
+    cluster: &Cluster,
+    authority: &Authority,
+    name: &str,
+    config: &str,
+    folder: &Path,
+) -> Result<PathBuf> {
+    let path = folder.join(CONFIG);
+    let is_foreign = path.exists() && Cluster::read(&path)?.file.cluster != cluster.file.cluster;
+    ensure!(!is_foreign, "{} belongs to another cluster; choose another --out", folder.display());
+    let own = folder
+        .join(cluster.file.certificates.clone().filter(|it| it.is_relative()).unwrap_or_default());
+    write_credential(&own, name, &authority.certify(name, &[])?)?;
+    write_file(
+        &own.join("ca.pem"),
+        &std::fs::read_to_string(certificates(cluster)?.join("ca.pem"))?,
+    )?;
+    write_file(&path, config)?;
+    Ok(path)
 }
 
 /// The folder may be a volume, which was there before and is open to all.
@@ -130,12 +159,20 @@ fn describe(flags: &InitFlags) -> Result<(ClusterFile, BTreeMap<String, String>)
     Ok((file, routers))
 }
 
+pub fn usual_port(is_storage: bool) -> u16 {
+    if is_storage { STORAGE_PORT } else { COORDINATOR_PORT }
+}
+
+pub fn address(host: &str, default_port: u16) -> Result<Address> {
+    let host = host.trim();
+    Address::try_from(host.to_owned())
+        .or_else(|_| Address::try_from(format!("{host}:{default_port}")))
+        .map_err(|_| anyhow!("{host:?} is not HOST or HOST:PORT"))
+}
+
 /// A host that is named for its role, as containers and pods are, gives the node its name.
 fn place(role: &str, index: usize, host: &str, default_port: u16) -> Result<(String, Address)> {
-    let host = host.trim();
-    let address = Address::try_from(host.to_owned())
-        .or_else(|_| Address::try_from(format!("{host}:{default_port}")))
-        .map_err(|_| anyhow!("{host:?} is not HOST or HOST:PORT"))?;
+    let address = address(host, default_port)?;
     let label = address.host.split('.').next().filter(|label| label.starts_with(role));
     Ok((label.map_or_else(|| format!("{role}-{}", index + 1), String::from), address))
 }

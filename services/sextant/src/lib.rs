@@ -3,6 +3,7 @@
 //! This crate is the `sextant` command: it reads the configuration, wires the services to a clock,
 //! a disk and the network, and holds the operator's tools. No rule of the database lives here.
 
+mod admin;
 mod certificates;
 mod command_line;
 mod config;
@@ -11,10 +12,13 @@ mod health;
 mod init;
 mod keys;
 mod local_cluster;
+mod nodes;
 mod process;
+mod readiness;
+mod recover;
+mod reshape;
 mod roles;
 mod status;
-mod survey;
 mod tether;
 
 use clap::Parser;
@@ -26,7 +30,11 @@ use command_line::{Command, CommandLine};
 pub fn main() -> ! {
     let CommandLine { command, serve, mut logging } = CommandLine::parse();
     let command = command.unwrap_or(Command::Serve(serve));
-    if matches!(command, Command::Status(_)) && logging.log == Level::INFO {
+    let is_admin = matches!(
+        command,
+        Command::Status(_) | Command::Node(_) | Command::Split(_) | Command::Recover(_)
+    );
+    if is_admin && logging.log == Level::INFO {
         // Its links coming up are no news, but why one does not is.
         logging.log = Level::WARN;
     }
@@ -41,6 +49,9 @@ pub fn main() -> ! {
         Command::Certify(flags) => init::certify(flags),
         Command::Keys(flags) => keys::run(flags),
         Command::Status(flags) => status::run(flags),
+        Command::Node(command) => nodes::run(command),
+        Command::Split(flags) => reshape::split(flags),
+        Command::Recover(flags) => recover::run(flags),
         Command::Health(flags) => health::run(flags),
         Command::Migrate(command) => command.run().and_then(|summary| process::print(&summary)),
     };

@@ -1,7 +1,8 @@
 //! `sextant cluster`: nine processes on this machine, for trying faults and for benchmarks.
 //!
 //! The supervisor only starts and stops them. A process that dies stays dead until a user runs its
-//! `argv` from `processes.json`, so each `argv` is complete and works from any folder.
+//! `argv` from `processes.json`, so each `argv` is complete and works from any folder. A node that
+//! `sextant node` adds to the configuration is started, and one that it removes is stopped.
 
 use std::fs::File;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -29,6 +30,8 @@ use crate::tether::Tether;
 /// Below the range that the kernel draws from, so that no outgoing connection takes the port of a
 /// node while it is down.
 const PORTS: Range<u16> = 10_000..32_000;
+pub const LISTING: &str = "processes.json";
+const CONFIG_POLL: Duration = Duration::from_millis(250);
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize)]
@@ -62,17 +65,28 @@ pub fn run(flags: ClusterFlags, logging: &Logging) -> Result<()> {
 
         let mut members = plan(&cluster, &folder, &flags, &logging)?;
         members.iter_mut().try_for_each(Member::start)?;
-        let listing = folder.join("processes.json");
-        process::write_file(&listing, &(serde_json::to_string_pretty(&members)? + "\n"))?;
+        let listing = folder.join(LISTING);
+        list(&members, &listing)?;
         tether.let_members_start()?;
         tracing::info!("listening on {}", front.url(address));
         tracing::info!("the processes are listed in {}", listing.display());
 
+        let mut seen = None;
         loop {
             tokio::select! {
                 biased;
                 () = &mut stop => break,
                 _ = exits.recv() => members.iter_mut().try_for_each(Member::report_exit)?,
+                () = sleep(CONFIG_POLL) => {}
+            }
+            let modified = cluster.path.metadata().and_then(|it| it.modified()).ok();
+            if std::mem::replace(&mut seen, modified) != modified {
+                match Cluster::read(&cluster.path)
+                    .and_then(|it| plan(&it, &folder, &flags, &logging))
+                {
+                    Ok(planned) => follow(&mut members, planned, &listing).await?,
+                    Err(cause) => tracing::warn!("{cause:#}"),
+                }
             }
         }
         tracing::info!("stopping");
@@ -81,6 +95,32 @@ pub fn run(flags: ClusterFlags, logging: &Logging) -> Result<()> {
         }
         tether.release().await
     })
+}
+
+fn list(members: &[Member], listing: &Path) -> Result<()> {
+    process::write_file(listing, &(serde_json::to_string_pretty(members)? + "\n"))
+}
+
+/// Starts the members that are new, and stops those that are no longer planned.
+async fn follow(members: &mut Vec<Member>, mut planned: Vec<Member>, listing: &Path) -> Result<()> {
+    let is_among = |all: &[Member], one: &Member| all.iter().any(|it| it.name == one.name);
+    let mut gone: Vec<_> = members.extract_if(.., |it| !is_among(&planned, it)).collect();
+    planned.retain(|it| !is_among(members, it));
+    if gone.is_empty() && planned.is_empty() {
+        return Ok(());
+    }
+    planned.iter_mut().try_for_each(Member::start)?;
+    members.append(&mut planned);
+    stop_all(gone.iter_mut()).await?;
+    list(members, listing)
+}
+
+/// Binds `wanted` on loopback if it can, or else any port that is not `taken`.
+pub fn free_port(wanted: Option<u16>, taken: impl Fn(u16) -> bool) -> Result<TcpListener> {
+    let draw = || PORTS.start + (process::random_number() % PORTS.len() as u64) as u16;
+    let drawn = std::iter::repeat_with(draw).take(1000).filter(|&port| !taken(port));
+    let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok();
+    wanted.into_iter().chain(drawn).find_map(bind).context("found no free port on 127.0.0.1")
 }
 
 /// Writes the configuration, or brings the one of an earlier run up to date.
@@ -97,7 +137,7 @@ fn configure(path: &Path, flags: &ClusterFlags, listen: SocketAddr) -> Result<Cl
     let partitions = *file.partitions.get_ref();
     ensure!(
         flags.partitions.count.is_none_or(|asked| asked == partitions),
-        "{} has {partitions} partitions, which cannot be changed; use another --data folder",
+        "{} was founded with {partitions} partitions; `sextant split` makes more",
         path.display()
     );
     ensure!(file.router.len() == 1, "{} must have one [[router]]", path.display());
@@ -106,10 +146,7 @@ fn configure(path: &Path, flags: &ClusterFlags, listen: SocketAddr) -> Result<Cl
     // Each port stays bound until all are chosen, so that none is chosen twice.
     let mut held = Vec::from_iter(TcpListener::bind(listen));
     let mut free_port = |wanted: Option<u16>| -> Result<SocketAddr> {
-        let draw = || PORTS.start + (process::random_number() % PORTS.len() as u64) as u16;
-        let mut ports = wanted.into_iter().chain(std::iter::repeat_with(draw).take(1000));
-        let listener = ports.find_map(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok());
-        let listener = listener.context("found no free port on 127.0.0.1")?;
+        let listener = free_port(wanted, |_| false)?;
         let address = listener.local_addr()?;
         held.push(listener);
         Ok(address)
@@ -170,7 +207,7 @@ fn plan(
             child: None,
         }
     };
-    let router = &cluster.file.router[0];
+    let router = cluster.file.router.first().context("there is no [[router]]")?;
     let mut members =
         vec![member("router", router.name.get_ref(), router.metrics, front_argv(&flags.front)?)];
     for node in &cluster.file.coordinator {
@@ -183,6 +220,7 @@ fn plan(
             format!("--cache-mb={}", flags.disk.cache_mb),
             format!("--write-behind-bytes={}", flags.disk.write_behind_bytes),
             format!("--log-bytes={}", flags.disk.log_bytes),
+            format!("--copy-mb-per-second={}", flags.disk.copy_mb_per_second),
         ];
         let storage = member("storage", node.name(), node.metrics, more);
         members.push(Member { zone: node.zone.clone(), data: Some(data), ..storage });

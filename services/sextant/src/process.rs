@@ -28,6 +28,9 @@ pub fn prepare(logging: &Logging) {
     // Libraries' own debugging lines may quote stored bytes, so they are never turned on.
     let filter = Targets::new()
         .with_default(logging.log.min(Level::WARN))
+        // It calls the torn end that every crash leaves corruption. Replication judges such ends
+        // itself, and says when one is real damage.
+        .with_target("raft_engine::file_pipe_log", Level::ERROR)
         .with_target("sextant", logging.log);
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)

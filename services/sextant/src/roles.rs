@@ -3,18 +3,16 @@
 //! Each checks all its settings first, then opens its disk, and listens last, so that a mistake
 //! leaves nothing behind and nobody is kept waiting on a port that cannot answer.
 
-use std::collections::BTreeSet;
 use std::future::ready;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use sextant_calls::Setup;
 use sextant_coordinator::Coordinator;
 use sextant_protocol::{Layout, NodeId, Policy};
-use sextant_replication::{Disk, Settings};
+use sextant_replication::{Disk, Fault, Settings};
 use sextant_router::{Api, Router, serve_monitor};
 use sextant_storage::Storage;
 use sextant_transport::{Clock, Host, Links};
@@ -25,15 +23,12 @@ use crate::command_line::{
 };
 use crate::config::{Cluster, NodeEntry, random_node};
 use crate::front::Front;
-use crate::survey::Survey;
+use crate::readiness::{Probe, Readiness, holds_its_replicas, reaches_quorums};
 use crate::{process, tether};
 
 const SOLO_STORAGE: NodeId = NodeId(1);
 const SOLO_COORDINATOR: NodeId = NodeId(2);
 const SOLO_ROUTER: NodeId = NodeId(3);
-const READINESS_INTERVAL: Duration = Duration::from_secs(1);
-
-type Readiness = Result<(), &'static str>;
 
 pub fn solo(flags: ServeFlags) -> Result<()> {
     let (front, calls) = Front::new(&flags.front)?;
@@ -88,8 +83,8 @@ pub fn coordinator(flags: NodeFlags) -> Result<()> {
         let (stop, clock) = (stop(flags.tether.as_deref())?, Clock::start());
         let coordinator = Coordinator::new(setup(me, &cluster.layout, cluster.policy), clock.now());
         let links = Links::start(membership, Some(listen_for_peers(entry)?));
-        let (up, layout) = (links.up(), cluster.layout.clone());
-        let readiness = move || ready(reaches_quorums(&layout, me, &up.borrow()));
+        let reach = links.reach();
+        let readiness = move || ready(reaches_quorums(me, &reach.borrow()));
         monitor(flags.metrics.address.or(entry.metrics), readiness)?;
         run(Host::new(clock, me, coordinator).with_links(links), stop).await
     })
@@ -106,28 +101,30 @@ pub fn storage(StorageFlags { node: flags, data, disk }: StorageFlags) -> Result
 
         let folder = data.unwrap_or_else(|| cluster.data_folder(entry));
         let identity =
-            format!("node {} of cluster {}, {}", me.0, cluster.file.cluster, cluster.placement());
+            format!("node {} of cluster {}, {}", me.0, cluster.file.cluster, cluster.founding());
         let setup = setup(me, &cluster.layout, cluster.policy);
-        let storage = open_storage(setup, Some(&folder), &identity, &disk, clock)?;
+        let open = || open_storage(setup.clone(), Some(&folder), &identity, &disk, clock);
+        let storage = open().or_else(|cause| {
+            let Some(Fault::DamagedLog(why)) = cause.downcast_ref() else { return Err(cause) };
+            tracing::error!(
+                "the log is damaged, so this node sets its data aside and is rebuilt: {why}"
+            );
+            Disk::set_aside(&folder, &identity)?;
+            open()
+        })?;
 
         let links = Links::start(membership, Some(listen_for_peers(entry)?));
-        let (survey, statuses) = Survey::new(vec![me], READINESS_INTERVAL);
-        let (up, layout) = (links.up(), cluster.layout.clone());
+        let ((probe, status), reach) = (Probe::new(me), links.reach());
         monitor(flags.metrics.address.or(entry.metrics), move || {
-            let statuses = statuses.borrow();
-            let mut replicas = statuses.values().flat_map(|status| &status.replicas);
-            ready(if replicas.any(|replica| replica.receiving_snapshot) {
-                Err("a replica is being rebuilt from its peers")
-            } else {
-                reaches_quorums(&layout, me, &up.borrow())
-            })
+            let reach = reach.borrow();
+            ready(reaches_quorums(me, &reach).and(holds_its_replicas(me, &reach, &status.borrow())))
         })?;
-        let host = Host::new(clock, me, storage).with_service(random_node(), survey);
+        let host = Host::new(clock, me, storage).with_service(random_node(), probe);
         run(host.with_links(links), stop).await
     })
 }
 
-fn setup(me: NodeId, layout: &Layout, policy: Policy) -> Setup {
+pub fn setup(me: NodeId, layout: &Layout, policy: Policy) -> Setup {
     Setup { me, layout: layout.clone(), policy, seed: process::random_number() }
 }
 
@@ -143,9 +140,11 @@ fn open_storage(
         None => Disk::in_memory(),
     };
     let DiskFlags { write_behind_bytes, log_bytes, .. } = *flags;
-    let settings = Settings { write_behind_bytes, log_bytes, ..Settings::default() };
+    let copy_bytes_per_second = usize::from(flags.copy_mb_per_second) << 20;
+    let settings =
+        Settings { write_behind_bytes, log_bytes, copy_bytes_per_second, ..Settings::default() };
     Storage::open(setup, settings, disk, clock.now())
-        .map_err(|cause| anyhow!(cause))
+        .map_err(|cause| cause.downcast::<Fault>().map_or_else(|it| anyhow!(it), |it| anyhow!(*it)))
         .context("cannot open the data")
 }
 
@@ -187,11 +186,4 @@ fn monitor_api(address: Option<SocketAddr>, api: Arc<Api>) -> Result<()> {
         let api = api.clone();
         async move { api.is_ready().await.then_some(()).ok_or("a partition has no leader in reach") }
     })
-}
-
-fn reaches_quorums(layout: &Layout, me: NodeId, up: &BTreeSet<NodeId>) -> Readiness {
-    let in_reach = |node: &&NodeId| **node == me || up.contains(node);
-    let has_quorum = |nodes: &[NodeId]| nodes.iter().filter(in_reach).count() > nodes.len() / 2;
-    let all = layout.groups().all(|(_, nodes)| has_quorum(nodes));
-    all.then_some(()).ok_or("too few storage nodes are in reach")
 }

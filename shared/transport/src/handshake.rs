@@ -1,16 +1,18 @@
 //! Opening a connection, and making sure of who is at its other end.
 //!
 //! Each side sends a greeting and then judges the other's, so both can log why a link was refused.
-//! Under mutual TLS a configured node must also hold the certificate for its own name: a router's
-//! certificate cannot pass for a storage node's.
+//! Under mutual TLS a process must also hold the certificate for the name that it gives, and a
+//! node's number goes with one name: a router's certificate cannot pass for a storage node's.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use sextant_protocol::NodeId;
+use sextant_protocol::{Layout, Node, NodeId};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::sync::watch;
 
 use crate::link::Stream;
 use crate::tls::MutualTls;
@@ -21,15 +23,18 @@ const PROTOCOL_VERSION: u8 = 1;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A storage node or a coordinator.
-#[derive(Clone, Debug)]
-pub struct Peer {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Peer {
     pub id: NodeId,
     pub name: String,
-    /// `HOST:PORT`, resolved afresh at every dial.
-    pub address: String,
+    /// `HOST:PORT`, resolved afresh at every dial. There are two if the configuration and the
+    /// layout differ, since either may be the one that is out of date.
+    pub addresses: Vec<String>,
     /// Whether this process dials the peer, or waits for it. Of each pair, exactly one dials.
     pub dial: bool,
 }
+
+pub(crate) type Peers = BTreeMap<NodeId, Peer>;
 
 /// Who a process is, and with whom it may talk.
 #[derive(Clone)]
@@ -39,7 +44,8 @@ pub struct Membership {
     pub cluster: String,
     /// Settings on which all processes must agree, in words fit for a log.
     pub terms: String,
-    pub peers: Vec<Peer>,
+    /// The nodes in the configuration, which are its peers until it hears the cluster's layout.
+    pub seeds: Layout,
     pub tls: Option<MutualTls>,
 }
 
@@ -72,20 +78,41 @@ pub(crate) enum Refused {
 }
 
 impl Membership {
-    pub(crate) async fn dial(&self, peer: &Peer) -> Result<Box<dyn Stream>, Refused> {
-        let socket = connect(&peer.address).await?;
+    /// Storage nodes are dialled by everyone else, and coordinators by routers and admin commands.
+    /// Among equals the higher id dials.
+    pub(crate) fn peers(&self, layout: &Layout) -> Peers {
+        let rank = |id, node: Option<&Node>| (node.is_none(), node.map(|it| it.zone.is_none()), id);
+        let own = rank(self.me, self.seeds.nodes.get(&self.me));
+        let peers = layout.nodes.iter().filter(|(id, _)| **id != self.me).map(|(&id, node)| {
+            let seed = self.seeds.nodes.get(&id).filter(|seed| seed.name == node.name);
+            let mut addresses: Vec<_> =
+                seed.into_iter().chain([node]).map(|it| it.address.clone()).collect();
+            addresses.dedup();
+            (id, Peer { id, name: node.name.clone(), addresses, dial: own > rank(id, Some(node)) })
+        });
+        peers.collect()
+    }
+
+    pub(crate) async fn dial(
+        &self,
+        peer: &Peer,
+        address: &str,
+    ) -> Result<Box<dyn Stream>, Refused> {
+        let socket = connect(address).await?;
         socket.set_nodelay(true)?;
         let mut stream: Box<dyn Stream> = match &self.tls {
             Some(tls) => Box::new(tls.connect(&peer.name, socket).await?),
             None => Box::new(socket),
         };
         let theirs = self.greet(&mut stream).await?;
-        if theirs.node == peer.id { Ok(stream) } else { Err(Refused::Misplaced(theirs.name)) }
+        let is_expected = theirs.node == peer.id && theirs.name == peer.name;
+        if is_expected { Ok(stream) } else { Err(Refused::Misplaced(theirs.name)) }
     }
 
     pub(crate) async fn admit(
         &self,
         socket: TcpStream,
+        peers: &watch::Receiver<Peers>,
     ) -> Result<(Greeting, Box<dyn Stream>), Refused> {
         socket.set_nodelay(true)?;
         let (mut stream, holder): (Box<dyn Stream>, _) = match &self.tls {
@@ -96,15 +123,15 @@ impl Membership {
             None => (Box::new(socket), None),
         };
         let theirs = self.greet(&mut stream).await?;
-        let peer = self.peers.iter().find(|peer| peer.id == theirs.node);
-        if theirs.node == self.me || peer.is_some_and(|peer| peer.dial) {
-            return Err(Refused::Misplaced(theirs.name));
-        }
-        match (peer, holder) {
-            (Some(peer), Some(holder)) if !holder.is(&peer.name) => {
-                Err(Refused::Impostor(peer.name.clone()))
-            }
-            _ => Ok((theirs, stream)),
+        let is_misplaced = |peer: &Peer| peer.dial || peer.name != theirs.name;
+        if holder.is_some_and(|holder| !holder.is(&theirs.name)) {
+            Err(Refused::Impostor(theirs.name))
+        } else if theirs.node == self.me
+            || peers.borrow().get(&theirs.node).is_some_and(is_misplaced)
+        {
+            Err(Refused::Misplaced(theirs.name))
+        } else {
+            Ok((theirs, stream))
         }
     }
 

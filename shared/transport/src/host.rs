@@ -196,6 +196,9 @@ impl Host {
         }
         if let Some(links) = &mut self.links {
             links.flush(context);
+            if let Some(layout) = self.guests[0].service.layout() {
+                links.follow(layout, &mut self.events);
+            }
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ mod links;
 mod tls;
 
 pub use frame::{FrameError, MAX_FRAME_BYTES, decode, encode};
-pub use handshake::{Membership, Peer};
+pub use handshake::Membership;
 pub use host::{Clock, Host};
-pub use links::Links;
+pub use links::{Links, Reach};
 pub use tls::{MutualTls, TlsError, certificate_name, https};

@@ -32,6 +32,8 @@ pub(crate) enum Break {
     Silent,
     #[error("the peer connected again")]
     Replaced,
+    #[error("the layout has another node by its number")]
+    Stranger,
     #[error("the peer left {MAX_QUEUED_BYTES} bytes unread")]
     Backlog,
     #[error(transparent)]
@@ -52,11 +54,11 @@ pub(crate) struct Link {
     silent_ticks: u32,
     mute_ticks: u32,
     /// Dropping it tells the dialer to dial again.
-    _redial: Option<oneshot::Sender<()>>,
+    redial: Option<oneshot::Sender<()>>,
 }
 
 impl Link {
-    pub fn new(name: String, stream: Box<dyn Stream>, redial: Option<oneshot::Sender<()>>) -> Link {
+    pub fn new(name: String, stream: Box<dyn Stream>) -> Link {
         Link {
             name,
             stream,
@@ -67,8 +69,15 @@ impl Link {
             unflushed: false,
             silent_ticks: 0,
             mute_ticks: 0,
-            _redial: redial,
+            redial: None,
         }
+    }
+
+    /// Ends when the link is dropped.
+    pub fn watch(&mut self) -> oneshot::Receiver<()> {
+        let (redial, dropped) = oneshot::channel();
+        self.redial = Some(redial);
+        dropped
     }
 
     /// Delivers the messages that have arrived, and says whether it stopped with more to read.

@@ -10,13 +10,13 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use prometheus::{IntCounter, IntGaugeVec, register_int_counter, register_int_gauge_vec};
-use sextant_protocol::{Event, Message, NodeId};
+use sextant_protocol::{Event, Layout, Message, NodeId};
 use tokio::net::TcpListener;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
-use crate::handshake::{Membership, Peer, Refused};
+use crate::handshake::{Membership, Peer, Peers, Refused};
 use crate::link::{Break, Link};
 
 pub(crate) const TICK: Duration = Duration::from_millis(250);
@@ -38,41 +38,99 @@ static REFUSED: LazyLock<IntCounter> = LazyLock::new(|| {
 
 type Arrivals = mpsc::Sender<(NodeId, Link)>;
 
+/// The nodes that there are, and the processes to which a link is up.
+pub struct Reach {
+    pub layout: Layout,
+    pub up: BTreeSet<NodeId>,
+}
+
 pub struct Links {
     membership: Arc<Membership>,
     open: BTreeMap<NodeId, Link>,
     arrivals: mpsc::Receiver<(NodeId, Link)>,
-    up: watch::Sender<BTreeSet<NodeId>>,
+    entrance: Arrivals,
+    peers: watch::Sender<Peers>,
+    reach: watch::Sender<Reach>,
+    layout_version: u64,
+    diallers: BTreeMap<NodeId, AbortHandle>,
     tasks: JoinSet<()>,
 }
 
 impl Links {
     /// Starts dialling, and accepting if there is a listener. Call it on the host's runtime.
     pub fn start(membership: Membership, listener: Option<TcpListener>) -> Links {
-        let membership = Arc::new(membership);
-        let (sender, arrivals) = mpsc::channel(MAX_HANDSHAKES);
-        let mut tasks = JoinSet::new();
-        for peer in &membership.peers {
-            LINK_UP.with_label_values(&[&peer.name]).set(0);
-            if peer.dial {
-                tasks.spawn(keep_dialling(membership.clone(), peer.clone(), sender.clone()));
-            }
-        }
+        let (entrance, arrivals) = mpsc::channel(MAX_HANDSHAKES);
+        let layout = membership.seeds.clone();
+        let mut links = Links {
+            open: BTreeMap::new(),
+            arrivals,
+            entrance,
+            peers: watch::Sender::default(),
+            layout_version: layout.version,
+            reach: watch::Sender::new(Reach { layout, up: BTreeSet::new() }),
+            diallers: BTreeMap::new(),
+            tasks: JoinSet::new(),
+            membership: Arc::new(membership),
+        };
+        links.meet(links.membership.peers(&links.membership.seeds));
         if let Some(listener) = listener {
             LazyLock::force(&REFUSED);
-            tasks.spawn(keep_accepting(membership.clone(), listener, sender));
+            let (membership, peers) = (links.membership.clone(), links.peers.subscribe());
+            links.tasks.spawn(keep_accepting(membership, peers, listener, links.entrance.clone()));
         }
-        Links { membership, open: BTreeMap::new(), arrivals, up: watch::Sender::default(), tasks }
+        links
     }
 
-    /// The processes to which a link is up.
-    pub fn up(&self) -> watch::Receiver<BTreeSet<NodeId>> {
-        self.up.subscribe()
+    pub fn reach(&self) -> watch::Receiver<Reach> {
+        self.reach.subscribe()
+    }
+
+    /// Takes its peers from the layout, if that is newer. A node that has left is dialled no more,
+    /// but keeps its link, on which it hears that it may delete its replicas.
+    pub(crate) fn follow(&mut self, layout: &Layout, events: &mut Vec<Event>) {
+        if layout.version <= self.layout_version {
+            return;
+        }
+        self.layout_version = layout.version;
+        self.reach.send_modify(|reach| reach.layout = layout.clone());
+        self.each_link(events, |id, link, _| match layout.nodes.get(&id) {
+            Some(node) if node.name != link.name => Err(Break::Stranger),
+            _ => Ok(()),
+        });
+        self.meet(self.membership.peers(layout));
+    }
+
+    fn meet(&mut self, peers: Peers) {
+        let old = self.peers.send_replace(peers.clone());
+        for gone in old.values().filter(|peer| peers.get(&peer.id) != Some(peer)) {
+            self.diallers.remove(&gone.id).inspect(|dialler| dialler.abort());
+            let _ = LINK_UP.remove_label_values(&[&gone.name]);
+        }
+        while self.tasks.try_join_next().is_some() {}
+        for peer in peers.into_values().filter(|peer| old.get(&peer.id) != Some(peer)) {
+            let open = self.open.get_mut(&peer.id);
+            LINK_UP.with_label_values(&[&peer.name]).set(open.is_some().into());
+            if peer.dial {
+                let (id, dropped) = (peer.id, open.map(Link::watch));
+                let (membership, entrance) = (self.membership.clone(), self.entrance.clone());
+                let dialler = self.tasks.spawn(async move {
+                    if let Some(dropped) = dropped {
+                        let _ = dropped.await;
+                    }
+                    keep_dialling(membership, peer, entrance).await;
+                });
+                self.diallers.insert(id, dialler);
+            }
+        }
     }
 
     /// Gathers all that has happened, and says whether there is more to read at once.
     pub(crate) fn receive(&mut self, context: &mut Context<'_>, events: &mut Vec<Event>) -> bool {
         while let Poll::Ready(Some((node, link))) = self.arrivals.poll_recv(context) {
+            // The layout may have changed since the handshake.
+            if self.peers.borrow().get(&node).is_some_and(|peer| peer.name != link.name) {
+                continue;
+            }
             self.drop_link(node, Break::Replaced, events);
             tracing::info!(peer = ?link.name, "link up");
             self.open.insert(node, link);
@@ -136,8 +194,8 @@ impl Links {
 
     fn announce(&mut self, node: NodeId, up: bool, events: &mut Vec<Event>) {
         events.push(if up { Event::Up(node) } else { Event::Down(node) });
-        self.up.send_if_modified(|nodes| if up { nodes.insert(node) } else { nodes.remove(&node) });
-        if let Some(peer) = self.membership.peers.iter().find(|peer| peer.id == node) {
+        self.reach.send_if_modified(|it| if up { it.up.insert(node) } else { it.up.remove(&node) });
+        if let Some(peer) = self.peers.borrow().get(&node) {
             LINK_UP.with_label_values(&[&peer.name]).set(up.into());
         }
     }
@@ -145,12 +203,12 @@ impl Links {
 
 async fn keep_dialling(membership: Arc<Membership>, peer: Peer, arrivals: Arrivals) {
     let mut pause = FIRST_REDIAL;
-    let mut last_failure = String::new();
-    loop {
-        match in_time(membership.dial(&peer)).await {
+    let mut last_failures = BTreeMap::new();
+    for address in peer.addresses.iter().cycle() {
+        match in_time(membership.dial(&peer, address)).await {
             Ok(stream) => {
-                let (redial, mut dropped) = oneshot::channel();
-                let link = Link::new(peer.name.clone(), stream, Some(redial));
+                let mut link = Link::new(peer.name.clone(), stream);
+                let mut dropped = link.watch();
                 if arrivals.send((peer.id, link)).await.is_err() {
                     return;
                 }
@@ -159,16 +217,15 @@ async fn keep_dialling(membership: Arc<Membership>, peer: Peer, arrivals: Arriva
                 if timeout(SLOWEST_REDIAL, &mut dropped).await.is_err() {
                     let _ = dropped.await;
                     pause = FIRST_REDIAL;
-                    last_failure.clear();
+                    last_failures.clear();
                 }
             }
             // A peer that is only a moment later in starting is not worth a warning.
             Err(_) if pause < SLOWEST_REDIAL => {}
             Err(cause) => {
                 let failure = cause.to_string();
-                if failure != last_failure {
-                    tracing::warn!("cannot reach {} at {}: {failure}", peer.name, peer.address);
-                    last_failure = failure;
+                if last_failures.insert(address, failure.clone()).as_ref() != Some(&failure) {
+                    tracing::warn!("cannot reach {} at {address}: {failure}", peer.name);
                 }
             }
         }
@@ -177,7 +234,12 @@ async fn keep_dialling(membership: Arc<Membership>, peer: Peer, arrivals: Arriva
     }
 }
 
-async fn keep_accepting(membership: Arc<Membership>, listener: TcpListener, arrivals: Arrivals) {
+async fn keep_accepting(
+    membership: Arc<Membership>,
+    peers: watch::Receiver<Peers>,
+    listener: TcpListener,
+    arrivals: Arrivals,
+) {
     let mut handshakes = JoinSet::new();
     let mut by_age: VecDeque<AbortHandle> = VecDeque::new();
     let mut last_failure = String::new();
@@ -207,13 +269,13 @@ async fn keep_accepting(membership: Arc<Membership>, listener: TcpListener, arri
         if by_age.len() == MAX_HANDSHAKES {
             by_age.drain(..1).for_each(|oldest| oldest.abort());
         }
-        let (membership, arrivals) = (membership.clone(), arrivals.clone());
+        let (membership, peers, arrivals) = (membership.clone(), peers.clone(), arrivals.clone());
         by_age.push_back(handshakes.spawn(async move {
-            let (greeting, stream) = in_time(membership.admit(socket))
+            let (greeting, stream) = in_time(membership.admit(socket, &peers))
                 .await
                 .map_err(|cause| format!("refused a peer at {}: {cause}", source.ip()))?;
             // The host is gone only if the process is stopping.
-            let _ = arrivals.send((greeting.node, Link::new(greeting.name, stream, None))).await;
+            let _ = arrivals.send((greeting.node, Link::new(greeting.name, stream))).await;
             Ok::<(), String>(())
         }));
     }

@@ -176,6 +176,7 @@ impl Config {
             ..usual
         };
         if upheaval.loss == Some(Loss::Rot) || random.one_in(20) {
+            settings.write_behind_bytes = 2_000;
             // One check for each pass, or the cluster would never be still.
             (settings.scrub_rest, settings.chunk_bytes) = (ms(2_000), usual.chunk_bytes);
         }

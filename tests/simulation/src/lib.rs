@@ -15,6 +15,7 @@ mod config;
 mod faults;
 mod lists;
 mod report;
+mod scale;
 mod sim;
 mod tables;
 mod trial;
@@ -27,7 +28,8 @@ pub use cluster::{Cluster, Death, Drive, EPOCH_MICROS, Fate, Meddling, Pid, Role
 pub use config::{Config, Loss, Shape, Upheaval, Weather};
 pub use lists::Lists;
 pub use report::Report;
+pub use scale::{Cost, cost};
 pub use sim::{Sim, Verdict};
 pub use tables::{create, definition};
 pub use trial::{replay_command, run_seed};
-pub use upheavals::reshape;
+pub use upheavals::{recover, reshape};

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use clap::Parser;
-use sextant_simulation::{Report, Trace, replay_command, run_seed};
+use sextant_simulation::{Report, Trace, cost, replay_command, run_seed};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -30,10 +30,34 @@ struct Options {
     /// Go on after a seed has failed
     #[arg(long)]
     keep_going: bool,
+    /// Run no seeds, but count the messages of clusters of up to 60 nodes and 600 partitions
+    #[arg(long)]
+    scale: bool,
+}
+
+/// In the smaller clusters, messages of different groups often share a packet. So the largest is
+/// held against one that is already past that.
+fn scale() -> Result<(), String> {
+    println!("nodes  partitions  messages a transaction  idle messages a node and second");
+    let mut costs = Vec::new();
+    for nodes in [6, 15, 30, 60] {
+        let (partitions, cost) = (10 * nodes, cost(nodes as usize, 10 * nodes)?);
+        let (busy, idle) = (cost.messages_per_transaction, cost.idle_messages_per_node_second);
+        println!("{nodes:5}  {partitions:10}  {busy:22.1}  {idle:31.1}");
+        costs.push(busy);
+    }
+    match costs[3] <= 1.1 * costs[2] {
+        true => Ok(()),
+        false => Err("twice the nodes cost a transaction over a tenth more messages".into()),
+    }
 }
 
 fn main() -> ExitCode {
     let options = Options::parse();
+    if options.scale {
+        let failure = scale().inspect_err(|why| eprintln!("{why}")).err();
+        return failure.map_or(ExitCode::SUCCESS, |_| ExitCode::FAILURE);
+    }
     // An optimised build aborts on a panic, so nothing else would get to name the seed.
     let usual_hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {

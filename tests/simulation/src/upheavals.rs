@@ -184,10 +184,10 @@ impl Saboteur<'_> {
         wiped.iter().for_each(|&pid| sim.cluster().start(pid));
         if self.random.one_in(3) {
             sim.count("recoveries cut short");
-            recover(sim, 3).await;
+            recover(sim, false, 3).await;
         }
         let is_over = async || {
-            let conditions = recover(sim, u32::MAX).await;
+            let conditions = recover(sim, false, u32::MAX).await;
             let is_serving = conditions.iter().all(|&it| it == Condition::Serving);
             match is_serving && conditions.len() == sim.cluster().layout.groups().count() {
                 true => Ok(()),
@@ -199,7 +199,7 @@ impl Saboteur<'_> {
         absent.iter().for_each(|&pid| sim.cluster().start(pid));
         // A split that was under way may have left a group that nobody had heard of.
         sim.eventually(async || {
-            recover(sim, u32::MAX).await;
+            recover(sim, false, u32::MAX).await;
             audit::is_in_shape(&sim.cluster())
         })
         .await
@@ -225,7 +225,7 @@ impl Saboteur<'_> {
 }
 
 /// One pass of `sextant recover`, in which one message in `odds` is lost.
-async fn recover(sim: &Sim, odds: u32) -> Vec<Condition> {
+pub async fn recover(sim: &Sim, accepts_loss: bool, odds: u32) -> Vec<Condition> {
     let ask = async |mut orders: Orders| {
         let (mut random, mut reports) = (sim.random(), Vec::new());
         let mut nodes = sim.cluster().all(Role::stores);
@@ -240,7 +240,7 @@ async fn recover(sim: &Sim, odds: u32) -> Vec<Condition> {
         reports
     };
     let conditions: Vec<_> =
-        rescue::attempt(false, ask).await.iter().map(|it| it.condition).collect();
+        rescue::attempt(accepts_loss, ask).await.iter().map(|it| it.condition).collect();
     let rescued = conditions.iter().filter(|&&it| it == Condition::Rescuable).count();
     sim.cluster().count("groups recovered", rescued as u64);
     conditions

@@ -1,12 +1,13 @@
 //! From the nodes' answers to two tables and a verdict in words.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use indicatif::HumanBytes;
 use serde::Serialize;
-use sextant_protocol::{NodeId, PartitionId, ReplicaStatus};
+use sextant_protocol::{NodeId, PartitionId, ReplicaStatus, Standing};
 
+use crate::admin::{self, Survey};
 use crate::config::{Cluster, NodeEntry};
-use crate::survey::Statuses;
 
 const NOTABLE_CLOCK_OFFSET_MICROS: i64 = 500_000;
 
@@ -17,8 +18,24 @@ pub struct Report {
     /// Each of these makes the cluster unhealthy.
     problems: Vec<String>,
     warnings: Vec<String>,
+    skew: Skew,
     nodes: Vec<Node>,
     partitions: Vec<Partition>,
+}
+
+#[derive(Serialize)]
+struct Skew {
+    /// In bytes.
+    largest: Option<Extreme>,
+    /// In items a second.
+    busiest: Option<Extreme>,
+}
+
+#[derive(Serialize)]
+struct Extreme {
+    partition: u32,
+    value: u64,
+    times_the_mean: f64,
 }
 
 #[derive(Serialize)]
@@ -28,6 +45,8 @@ struct Node {
     zone: Option<String>,
     address: String,
     up: bool,
+    leaving: bool,
+    replicas: usize,
     leads: usize,
     /// In log entries, of its replica that is furthest behind.
     lag: u64,
@@ -43,6 +62,11 @@ struct Partition {
     committed: u64,
     marks: u64,
     unfinished_transactions: u64,
+    bytes: u64,
+    items_per_second: u64,
+    /// The voters that answer. During a move, some may be on nodes that are not listed below.
+    voters: usize,
+    is_moving: bool,
     replicas: Vec<Replica>,
 }
 
@@ -50,6 +74,7 @@ struct Partition {
 struct Replica {
     node: String,
     state: State,
+    scrub_failures: u32,
     lag: u64,
 }
 
@@ -63,53 +88,62 @@ enum State {
     Unreachable,
 }
 
-fn replica(statuses: &Statuses, node: NodeId, partition: PartitionId) -> Option<&ReplicaStatus> {
-    statuses.get(&node)?.replicas.iter().find(|replica| replica.partition == partition)
+impl Extreme {
+    fn of(partitions: &[Partition], value: fn(&Partition) -> u64) -> Option<Extreme> {
+        let top = partitions.iter().max_by_key(|it| value(it)).filter(|it| value(it) > 0)?;
+        // The catalog does not count.
+        let mean = partitions.iter().map(value).sum::<u64>() as f64 / (partitions.len() - 1) as f64;
+        Some(Extreme {
+            partition: top.id,
+            value: value(top),
+            times_the_mean: value(top) as f64 / mean,
+        })
+    }
+
+    fn text(&self, title: &str, amount: String) -> String {
+        let Extreme { partition, times_the_mean, .. } = self;
+        format!("{title}: partition {partition} with {amount}, {times_the_mean:.1} times the mean.")
+    }
 }
 
 impl Partition {
-    fn new(cluster: &Cluster, id: PartitionId, first: &Statuses, latest: &Statuses) -> Partition {
-        let nodes = cluster.layout.replicas(id);
-        let name = |node| {
-            let entry = cluster.file.storage.iter().find(|entry| entry.node() == node);
-            entry.expect("the layout comes from these entries").name().to_owned()
-        };
-        let heard = || nodes.iter().filter_map(|&node| Some((node, replica(latest, node, id)?)));
-        let leader = heard().filter(|(_, it)| it.leads).max_by_key(|(_, it)| it.term);
-        let earlier = nodes.iter().filter_map(|&node| replica(first, node, id));
-        let goal = earlier.map(|it| it.committed).max().unwrap_or(0);
+    fn new(id: PartitionId, first: &Survey, latest: &Survey) -> Partition {
+        let (nodes, leader) = (latest.layout.replicas(id), latest.leader(id));
+        let goal = first.replicas(id).filter(|(_, it)| it.votes).map(|(_, it)| it.committed).max();
+        let goal = goal.unwrap_or(0);
         let replicas = nodes.iter().map(|&node| {
-            let status = replica(latest, node, id);
+            let status = latest.replica(node, id);
             let lag = status.map_or(0, |it| goal.saturating_sub(it.applied));
             let state = match status {
-                None if latest.contains_key(&node) => State::Missing,
+                None if latest.up.contains(&node) => State::Missing,
                 None => State::Unreachable,
-                Some(it) if it.receiving_snapshot => State::Rebuilding,
+                Some(it) if it.receiving_snapshot || !it.votes => State::Rebuilding,
                 Some(it) if lag > 0 || leader.is_some_and(|(_, leads)| it.term < leads.term) => {
                     State::Behind
                 }
                 Some(_) => State::Current,
             };
-            Replica { node: name(node), state, lag }
+            let scrub_failures = status.map_or(0, |it| it.scrub_failures);
+            Replica { node: latest.name(node), state, scrub_failures, lag }
         });
         let of_leader = |field: fn(&ReplicaStatus) -> u64| leader.map_or(0, |(_, it)| field(it));
         Partition {
             id: id.0,
-            leader: leader.map(|(node, _)| name(node)),
+            leader: leader.map(|(node, _)| latest.name(node)),
             term: of_leader(|it| it.term),
             committed: of_leader(|it| it.committed),
             marks: of_leader(|it| it.marks),
             unfinished_transactions: of_leader(|it| it.unfinished_transactions),
+            bytes: of_leader(|it| it.load.usage.bytes),
+            items_per_second: of_leader(|it| it.load.items_per_second),
+            voters: latest.replicas(id).filter(|(_, it)| it.votes).count(),
+            is_moving: leader.is_some_and(|(_, it)| !it.is_placed),
             replicas: replicas.collect(),
         }
     }
 
     fn label(&self) -> String {
-        if PartitionId(self.id) == PartitionId::CATALOG {
-            "catalog".into()
-        } else {
-            self.id.to_string()
-        }
+        admin::label(PartitionId(self.id))
     }
 
     fn count(&self, counts: impl Fn(State) -> bool) -> usize {
@@ -118,37 +152,44 @@ impl Partition {
 }
 
 impl Report {
-    pub fn new(
-        cluster: &Cluster,
-        up: &BTreeSet<NodeId>,
-        first: &Statuses,
-        latest: &Statuses,
-    ) -> Report {
-        let groups = cluster.layout.groups();
+    pub fn new(cluster: &Cluster, first: &Survey, latest: &Survey) -> Report {
+        let layout = &latest.layout;
         let partitions: Vec<_> =
-            groups.map(|(id, _)| Partition::new(cluster, id, first, latest)).collect();
-        let node = |role, entry: &NodeEntry, up| {
-            let name = entry.name();
-            let replicas = partitions.iter().flat_map(|partition| &partition.replicas);
+            layout.groups().map(|(id, _)| Partition::new(id, first, latest)).collect();
+        let node = |id: NodeId| {
+            let node = &layout.nodes[&id];
+            let (name, listed) = (node.name.as_str(), cluster.layout.nodes.get(&id));
+            let replicas =
+                || partitions.iter().flat_map(|it| &it.replicas).filter(|it| it.node == name);
             Node {
                 name: name.into(),
-                role,
-                zone: entry.zone.clone(),
-                address: entry.address.get_ref().clone().into(),
-                up,
+                role: if node.zone.is_some() { "storage" } else { "coordinator" },
+                zone: node.zone.clone(),
+                address: listed.filter(|it| it.name == name).unwrap_or(node).address.clone(),
+                up: latest.up.contains(&id),
+                leaving: node.standing == Standing::Leaving,
+                replicas: replicas().count(),
                 leads: partitions.iter().filter(|it| it.leader.as_deref() == Some(name)).count(),
-                lag: replicas.filter(|it| it.node == name).map(|it| it.lag).max().unwrap_or(0),
-                clock_offset_micros: latest.get(&entry.node()).map(|it| it.clock_offset_micros),
+                lag: replicas().map(|it| it.lag).max().unwrap_or(0),
+                clock_offset_micros: latest.statuses.get(&id).map(|it| it.clock_offset_micros),
             }
         };
-        let (storage, coordinators) =
-            (cluster.file.storage.iter(), cluster.file.coordinator.iter());
-        let nodes = storage
-            .map(|entry| node("storage", entry, latest.contains_key(&entry.node())))
-            .chain(coordinators.map(|entry| node("coordinator", entry, up.contains(&entry.node()))))
-            .collect();
-        let (cluster, problems, warnings) = (cluster.file.cluster.clone(), Vec::new(), Vec::new());
-        let mut report = Report { healthy: false, cluster, problems, warnings, nodes, partitions };
+        let nodes =
+            layout.storage_nodes().into_iter().chain(layout.coordinators()).map(node).collect();
+        let skew = Skew {
+            largest: Extreme::of(&partitions, |it| it.bytes),
+            busiest: Extreme::of(&partitions, |it| it.items_per_second),
+        };
+        let mut warnings = Vec::new();
+        let is_unknown = |entry: &&NodeEntry| layout.find_node(entry.name()).is_none();
+        for name in cluster.file.nodes().filter(is_unknown).map(NodeEntry::name) {
+            warnings.push(format!("{name} is in the configuration but not in the cluster."));
+        }
+        warnings
+            .extend(layout.split.map(|it| format!("Partition {} is being split.", it.parent.0)));
+        let (cluster, problems) = (cluster.file.cluster.clone(), Vec::new());
+        let mut report =
+            Report { healthy: false, cluster, problems, warnings, skew, nodes, partitions };
         report.judge_partitions();
         report.judge_nodes();
         report.healthy = report.problems.is_empty();
@@ -157,8 +198,9 @@ impl Report {
 
     /// Whether waiting a little longer could not change the verdict.
     pub fn is_settled(&self) -> bool {
+        let is_passing = |state| !matches!(state, State::Current | State::Unreachable);
         let settled =
-            |it: &Partition| it.leader.is_some() && it.count(|is| is == State::Behind) == 0;
+            |it: &Partition| it.leader.is_some() && !it.is_moving && it.count(is_passing) == 0;
         self.partitions.iter().all(settled)
     }
 
@@ -170,37 +212,44 @@ impl Report {
                 troubles.entry((state, trouble)).or_default().push(partition.label());
             };
             let all = partition.replicas.len();
-            let (in_reach, quorum) = (partition.count(|is| is < State::Missing), all / 2 + 1);
+            let (in_reach, quorum) = (partition.voters, all / 2 + 1);
             if in_reach < quorum {
                 let count = format!("{in_reach} of {all} replicas answer and {quorum} are needed");
                 note(State::Current, format!("There is no quorum, as {count}, so writes fail"));
             } else if partition.leader.is_none() {
                 note(State::Current, "There is no leader yet".into());
+            } else if partition.is_moving {
+                note(State::Current, "The members are changing".into());
             }
-            for Replica { node, state, .. } in &partition.replicas {
+            for Replica { node, state, scrub_failures, .. } in &partition.replicas {
+                if *scrub_failures > 0 {
+                    self.warnings.push(format!(
+                        "Scrubbing found that partition {} differed on {node}, and had it rebuilt. \
+                         Check that node's disk and memory.",
+                        partition.label()
+                    ));
+                }
                 match state {
                     State::Behind => note(*state, format!("{node} is behind its leader")),
-                    State::Rebuilding => note(*state, format!("{node} is copying a snapshot")),
+                    State::Rebuilding => note(*state, format!("{node} is copying its replica")),
                     State::Missing => note(*state, format!("{node} has no replica")),
                     State::Current | State::Unreachable => {}
                 }
             }
         }
         for ((_, trouble), labels) in troubles {
-            self.problems.push(match labels.len() {
-                count if count == self.partitions.len() => format!("{trouble} in every partition."),
-                1 => format!("{trouble} in partition {}.", labels[0]),
-                _ => format!("{trouble} in partitions {}.", labels.join(", ")),
-            });
+            let place = admin::partitions(&labels, self.partitions.len());
+            self.problems.push(format!("{trouble} in {place}."));
         }
     }
 
     fn judge_nodes(&mut self) {
-        for Node { name, role, address, up, clock_offset_micros, .. } in &self.nodes {
+        for Node { name, address, up, replicas, leaving, clock_offset_micros, .. } in &self.nodes {
             if !up {
-                let list = if *role == "storage" { &mut self.problems } else { &mut self.warnings };
+                let list = if *replicas > 0 { &mut self.problems } else { &mut self.warnings };
                 list.push(format!("{name} does not answer at {address}."));
             }
+            self.warnings.extend(leaving.then(|| format!("{name} is leaving.")));
             let offset = clock_offset_micros.unwrap_or(0);
             if offset.abs() > NOTABLE_CLOCK_OFFSET_MICROS {
                 let (by, way) = (offset.abs() / 1000, if offset > 0 { "slow" } else { "fast" });
@@ -221,6 +270,7 @@ impl Report {
                 or_dash(node.zone.clone()),
                 node.address.clone(),
                 if node.up { "up" } else { "DOWN" }.into(),
+                or_dash(node.zone.as_ref().map(|_| node.replicas.to_string())),
                 if_known(node.leads.to_string()),
                 if_known(node.lag.to_string()),
             ]
@@ -233,16 +283,36 @@ impl Report {
                 it.committed.to_string(),
                 format!("{}/{}", it.count(|is| is == State::Current), it.replicas.len()),
                 it.marks.to_string(),
+                HumanBytes(it.bytes).to_string(),
+                it.items_per_second.to_string(),
             ]
         });
-        let mut verdict: Vec<_> = self.problems.iter().map(|it| format!("Problem: {it}")).collect();
+        let (Skew { largest, busiest }, mut verdict) = (&self.skew, Vec::new());
+        verdict
+            .extend(largest.iter().map(|it| it.text("Largest", HumanBytes(it.value).to_string())));
+        verdict.extend(
+            busiest.iter().map(|it| it.text("Busiest", format!("{} items a second", it.value))),
+        );
+        verdict.extend(self.problems.iter().map(|it| format!("Problem: {it}")));
         verdict.extend(self.warnings.iter().map(|it| format!("Warning: {it}")));
         verdict.extend(
             self.healthy.then(|| "Every partition has all its replicas, caught up.".into()),
         );
         [
-            table(["NODE", "ZONE", "ADDRESS", "STATE", "LEADS", "LAG"], nodes),
-            table(["PARTITION", "LEADER", "TERM", "COMMITTED", "CAUGHT UP", "MARKS"], partitions),
+            table(["NODE", "ZONE", "ADDRESS", "STATE", "REPLICAS", "LEADS", "LAG"], nodes),
+            table(
+                [
+                    "PARTITION",
+                    "LEADER",
+                    "TERM",
+                    "COMMITTED",
+                    "CAUGHT UP",
+                    "MARKS",
+                    "SIZE",
+                    "ITEMS/S",
+                ],
+                partitions,
+            ),
             verdict.join("\n"),
         ]
         .join("\n\n")

@@ -4,8 +4,8 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
-use sextant_protocol::{Event, Halt, Message, NodeId, Now, Outbox, Service};
-use sextant_transport::{Clock, Host, Links, Membership, Peer};
+use sextant_protocol::{Event, Halt, Layout, Message, NodeId, Now, Outbox, Service};
+use sextant_transport::{Clock, Host, Links, Membership};
 use tokio::sync::oneshot;
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -19,6 +19,7 @@ pub enum Heard {
 
 pub enum Order {
     Send(u64, Message),
+    Follow(Layout),
     /// Blocks the host, as a slow disk would, until the sender is dropped.
     Stall(Receiver<()>),
 }
@@ -27,6 +28,7 @@ struct Puppet {
     heard: Sender<Heard>,
     orders: Receiver<Order>,
     now: Now,
+    layout: Option<Layout>,
 }
 
 impl Service for Puppet {
@@ -45,6 +47,7 @@ impl Service for Puppet {
         for order in self.orders.try_iter() {
             match order {
                 Order::Send(to, message) => outbox.push((NodeId(to), message)),
+                Order::Follow(layout) => self.layout = Some(layout),
                 Order::Stall(until) => _ = until.recv(),
             }
         }
@@ -53,6 +56,10 @@ impl Service for Puppet {
 
     fn wake_at(&self) -> Duration {
         self.now.elapsed + Duration::from_millis(5)
+    }
+
+    fn layout(&self) -> Option<&Layout> {
+        self.layout.as_ref()
     }
 
     fn is_drained(&self) -> bool {
@@ -70,18 +77,17 @@ pub struct Node {
 
 /// Node `me` of a cluster in which nodes 1 and 2 are configured. It dials node 1 if told where.
 pub fn member(me: u64, first: Option<SocketAddr>) -> Membership {
-    let peer = |id: u64| Peer {
-        id: NodeId(id),
-        name: format!("node-{id}"),
-        address: first.map(|address| address.to_string()).unwrap_or_default(),
-        dial: id == 1 && first.is_some(),
-    };
+    let mut seeds = Layout::new(1, &[vec![NodeId(1), NodeId(2)]], Vec::new());
+    seeds.nodes.iter_mut().for_each(|(id, node)| node.name = format!("node-{}", id.0));
+    seeds.nodes.entry(NodeId(1)).and_modify(|node| {
+        node.address = first.map(|address| address.to_string()).unwrap_or_default();
+    });
     Membership {
         me: NodeId(me),
         name: format!("node-{me}"),
         cluster: "ours".into(),
         terms: "12 partitions".into(),
-        peers: [1, 2].into_iter().filter(|&id| id != me).map(peer).collect(),
+        seeds,
         tls: None,
     }
 }
@@ -99,7 +105,8 @@ impl Node {
         std::thread::spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             runtime.unwrap().block_on(async {
-                let puppet = Puppet { heard: report, orders: inbox, now: Now::default() };
+                let puppet =
+                    Puppet { heard: report, orders: inbox, now: Now::default(), layout: None };
                 let host = Host::new(Clock::start(), membership.me, puppet);
                 let links = Links::start(membership, Some(listener.try_into().unwrap()));
                 host.with_links(links).run(async { _ = stopped.await }).await.unwrap();

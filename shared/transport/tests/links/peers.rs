@@ -2,6 +2,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc::channel;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use sextant_protocol::NodeId;
 use sextant_transport::{Membership, MutualTls, certificate_name};
 
 use crate::node::{Heard, Node, Order, member, payload};
@@ -137,4 +138,21 @@ fn only_members_of_the_cluster_get_a_link() {
     let _idlers: Vec<_> = (0..100).map(|_| TcpStream::connect(first.address).unwrap()).collect();
     let _second = Node::start(proper(2));
     assert_eq!(first.next(), Heard::Up(2));
+}
+
+#[test]
+fn links_follow_the_layout() {
+    let first = Node::start(member(1, None));
+    let third = Node::start(member(3, None));
+    let mut layout = member(3, Some(first.address)).seeds;
+    layout.version = 1;
+    third.orders.send(Order::Follow(layout.clone())).unwrap();
+    assert_eq!((first.next(), third.next()), (Heard::Up(3), Heard::Up(1)));
+
+    // A process that took a free number loses its link when that is given to another.
+    let mut owner = layout.nodes[&NodeId(2)].clone();
+    owner.name = "the owner".into();
+    layout.nodes.insert(NodeId(3), owner);
+    first.orders.send(Order::Follow(layout)).unwrap();
+    assert_eq!(first.next(), Heard::Down(3));
 }

@@ -13,6 +13,7 @@ mod bad_input;
 mod bank;
 mod batches;
 mod faults;
+mod healing;
 mod indexes;
 mod items;
 mod lifecycle;

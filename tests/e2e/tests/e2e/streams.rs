@@ -15,18 +15,18 @@ in_both_shapes!(
 );
 
 /// Opens a stream with this view, or closes the open one. Returns its ARN.
-async fn switch(server: &Server, table: &Table, view: Option<&str>) -> Value {
+pub async fn switch(server: &Server, table: &Table, view: Option<&str>) -> Value {
     let stream = json!({"StreamEnabled": view.is_some(), "StreamViewType": view});
     let request = json!({"TableName": table.name, "StreamSpecification": stream});
     server.call("UpdateTable", &request).await.ok()["TableDescription"]["LatestStreamArn"].take()
 }
 
-async fn describe(server: &Server, arn: &Value) -> Value {
+pub async fn describe(server: &Server, arn: &Value) -> Value {
     server.call("DescribeStream", &json!({"StreamArn": arn})).await.ok()["StreamDescription"].take()
 }
 
 /// Reads a shard two records at a time, as far as it goes for now. Also says whether it has ended.
-async fn read(server: &Server, start: &Value) -> (Vec<Value>, bool) {
+pub async fn read(server: &Server, start: &Value) -> (Vec<Value>, bool) {
     let mut iterator = server.call("GetShardIterator", start).await.ok()["ShardIterator"].take();
     let mut records = Vec::new();
     loop {

@@ -69,6 +69,8 @@ pub struct Cluster {
     pub now: Duration,
     pub random: Rng,
     pub counts: Counts,
+    /// How many messages processes have sent each other.
+    pub messages: u64,
     /// The first promise that the processes themselves were seen to break.
     pub violation: Option<String>,
     pub trace: Option<Trace>,
@@ -140,6 +142,7 @@ impl Cluster {
             now: Duration::ZERO,
             random,
             counts: Counts::new(),
+            messages: 0,
             violation: None,
             trace: None,
             agenda: BinaryHeap::new(),

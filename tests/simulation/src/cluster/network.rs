@@ -98,6 +98,7 @@ impl Cluster {
             let to = Pid::of(node);
             let open = self.network.end(from, to).open.filter(|&(_, peer)| peer == node);
             let Some((connection, _)) = open else { continue };
+            self.messages += 1;
             if self.config.encodes {
                 let bytes = postcard::to_stdvec(&message).expect("a message can be encoded");
                 message = postcard::from_bytes(&bytes).expect("a message can be decoded");

@@ -2,6 +2,7 @@
 
 mod anomalies;
 mod examples;
+mod healing;
 mod leader;
 mod planted;
 mod rules;
