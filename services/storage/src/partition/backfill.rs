@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use sextant_calls::Caller;
 use sextant_item::{ItemKey, KeyRange, Table, TableId};
 use sextant_protocol::ParcelNumber;
 use sextant_replication::{Leader, View};
@@ -28,8 +29,7 @@ const STRAY: &str = "a backfill outlived what it fills";
 /// A backfill rests while the outbox is fuller than this share, which leaves the rest to writers.
 const OUTBOX_SHARE: usize = 8;
 
-/// Under load, partitions share one round of chores' worth, since they may share machines too. Each
-/// gets at least this part of it.
+/// Under load, the copies in up to this many partitions share one round of chores' worth.
 const MOST_SHARES: usize = 16;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -105,9 +105,8 @@ impl Partition {
         if self.backfills.running.is_empty() {
             return Ok(());
         }
-        let (policy, partitions) = (*turn.caller.policy(), turn.caller.layout().partitions());
-        let shares = if self.traffic.is_busy() { partitions.take(MOST_SHARES).count() } else { 1 };
-        let (mut keys, mut bytes) = (policy.chore_keys.div_ceil(shares), CHORE_BYTES / shares);
+        let policy = *turn.caller.policy();
+        let (mut keys, mut bytes) = (policy.chore_keys, CHORE_BYTES);
         while keys > 0
             && bytes > 0
             && self.outbox.bytes() <= policy.outbox_bytes / OUTBOX_SHARE
@@ -115,6 +114,7 @@ impl Partition {
             && let Some(mut backfill) = self.next_backfill()
         {
             let (space, mut found) = (backfill.rest.table(), Vec::new());
+            let weight = self.weight(turn.caller, backfill.task);
             let is_in_history = space < TableId::FIRST;
             let rest = match is_in_history {
                 true => backfill.rest.clone(),
@@ -122,7 +122,8 @@ impl Partition {
                 false => backfill.rest.intersect(&KeyRange::of_hashes(space, self.hashes.clone())),
             };
             records::scan(&turn.log.view(), &rest, true, |key, record| {
-                (keys, bytes) = (keys - 1, bytes.saturating_sub(record.len()));
+                keys = keys.saturating_sub(weight);
+                bytes = bytes.saturating_sub(weight * record.len());
                 found.push((ItemKey::from_bytes(Bytes::copy_from_slice(key)), record));
                 Ok(keys > 0 && bytes > 0)
             })?;
@@ -149,6 +150,17 @@ impl Partition {
             }
         }
         Ok(())
+    }
+
+    /// How many times over an item counts against a round of chores. A copy gives way to clients: all
+    /// partitions make it at once, on every replica, and those may share machines.
+    fn weight(&self, caller: &Caller, task: Task) -> usize {
+        if !matches!(task, Task::Copy) || !self.traffic.is_busy() {
+            return 1;
+        }
+        let layout = caller.layout();
+        layout.partitions().take(MOST_SHARES).count()
+            * layout.replicas(self.id).len().div_ceil(2).max(1)
     }
 
     /// A copy waits until all that lies within its cut has been applied.
