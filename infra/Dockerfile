@@ -5,7 +5,6 @@ ARG BUILDER=rust:1.95-bookworm
 
 FROM ${BUILDER} AS build
 LABEL sextant.stage=build
-ARG CARGO_PROFILE_RELEASE_OPT_LEVEL=3
 WORKDIR /source
 COPY . .
 RUN mkdir -p /image/etc /image/usr/bin /state && mkdir -m 1777 /image/tmp \

@@ -179,6 +179,14 @@ def damage_the_store(nemesis: Nemesis) -> None:
     nemesis.cluster.docker("start", [node])
 
 
+def wipe_a_disk(nemesis: Nemesis) -> None:
+    node = nemesis.leader()
+    nemesis.kill([node])
+    nemesis.note(f"  killed {node}, and removed its folder")
+    shutil.rmtree(nemesis.cluster.disk(node) / "data")
+    nemesis.cluster.docker("start", [node])
+
+
 def damage_the_log(nemesis: Nemesis) -> None:
     cluster, node = nemesis.cluster, nemesis.leader()
     data, copy = cluster.disk(node) / "data", cluster.folder / "copy"
@@ -215,6 +223,7 @@ FAULTS: list[Callable[[Nemesis], None]] = [
     cut_off_a_leader,
     split_three_against_three,
     fill_a_disk,
+    wipe_a_disk,
     damage_the_store,
     damage_the_log,
 ]
