@@ -1,4 +1,4 @@
-//! Writes each target's valid inputs to `corpus/`, where `cargo fuzz run` starts from them.
+//! Writes each target's valid inputs to `corpus/`, where libFuzzer starts from them.
 
 use std::path::Path;
 use std::{fs, io};

@@ -10,6 +10,7 @@ import argparse
 import http.client
 import json
 import re
+import select
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -37,6 +38,9 @@ class Servers:
     def call(self, operation: str, request: Json) -> list[Json]:
         body, headers = json.dumps(request).encode(), HEADERS | {"X-Amz-Target": f"DynamoDB_20120810.{operation}"}
         for connection in self.connections:
+            # Only a connection that its server has closed for idleness has anything to read.
+            if connection.sock and select.select([connection.sock], [], [], 0)[0]:
+                connection.close()
             connection.request("POST", "/", body, headers)
         return [json.loads(connection.getresponse().read() or "{}") for connection in self.connections]
 

@@ -201,7 +201,7 @@ impl Meter {
     }
 
     pub fn report_each(&self, reply: &mut Reply) {
-        if self.detail != Detail::None {
+        if !self.accounts.is_empty() {
             reply.key("ConsumedCapacity").begin_list();
             self.accounts.iter().for_each(|account| account.write(reply, self.detail));
             reply.end_list();

@@ -25,6 +25,7 @@ pub(crate) mod table;
 pub(crate) mod ticket;
 mod transact;
 pub(crate) mod transaction;
+mod unsupported;
 mod write;
 
 use std::future::ready;
@@ -79,7 +80,7 @@ macro_rules! operations {
             // Boxing keeps the largest operation from setting the size of every request's future.
             match $call.request.target {
                 $($(concat!($prefix, $name) => Box::pin($run).await,)*)*
-                _ => Err(ApiError::unknown_operation("")),
+                other => Err(unsupported::refusal(other)),
             }
         }
     };

@@ -175,6 +175,19 @@ fn step(
     Ok(step)
 }
 
+/// An operation on a single item judges a placeholder's value as it judges an item's, and so does
+/// not name the placeholder. Only an empty set, or several types in one value, is found later.
+fn as_single_item(Invalid(text): Invalid) -> ApiError {
+    let reason = text.strip_prefix("ExpressionAttributeValues contains invalid value: ");
+    match reason.and_then(|reason| reason.rsplit_once(" for key :")) {
+        Some((reason, _)) if reason.contains("more than one datatypes") => Invalid(text).into(),
+        Some((reason, _)) if !reason.ends_with("not be empty") => {
+            as_violation(Invalid::new(reason))
+        }
+        _ => as_violation(Invalid(text)),
+    }
+}
+
 pub async fn write_item(call: &mut Call<'_>, verb: Verb) -> ApiResult<Vec<u8>> {
     let mut input: WriteInput<'_> = parse(call.request.body)?;
     let checks = &mut Constraints::default();
@@ -195,7 +208,7 @@ pub async fn write_item(call: &mut Call<'_>, verb: Verb) -> ApiResult<Vec<u8>> {
     if verb != Verb::Update && !matches!(wanted, ReturnValues::None | ReturnValues::AllOld) {
         return Err(as_violation(ApiError::validation("ReturnValues can only be ALL_OLD or NONE")));
     }
-    let expressions = input.expressions(verb).map_err(as_violation)?;
+    let expressions = input.expressions(verb).map_err(as_single_item)?;
     let only_updated = matches!(wanted, ReturnValues::UpdatedOld | ReturnValues::UpdatedNew);
     let projection = only_updated.then(|| expressions.0.touched());
     let mut step = step(verb, table, attributes, expressions, old_on_failure)?;

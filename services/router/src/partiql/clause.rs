@@ -126,6 +126,12 @@ impl Parser<'_> {
                 _ => Err(malformed("A function can only be equal or unequal to TRUE or FALSE")),
             };
         }
+        for (name, negated) in [("attribute_exists", true), ("attribute_not_exists", false)] {
+            if self.accept_call(name) {
+                let test = Test::NotExists(self.path()?);
+                return self.expect(")").map(|()| (test, negated));
+            }
+        }
         let subject = self.operand(constants)?;
         if let Some(comparator) = self.comparator() {
             return Ok((Test::Compare(subject, comparator, self.operand(constants)?), false));

@@ -211,6 +211,7 @@ pub(super) fn select(
     table: &Table,
     index: Option<&Index>,
 ) -> Result<Selection, Invalid> {
+    check_order(order, table.schema(index))?;
     let scan = |exact, lack: &str| {
         if !order.is_empty() {
             return Err(Invalid(format!("Must have {lack} when using ORDER BY clause.")));
@@ -275,7 +276,6 @@ fn directions(
     schema: &KeySchema,
     parts: &[Part],
 ) -> Result<Vec<bool>, Invalid> {
-    check_order(order, schema)?;
     let varies = |name: &String| {
         let at = schema.attributes().position(|attribute| attribute.name == *name).unwrap_or(0);
         parts.iter().any(|part| {

@@ -119,9 +119,7 @@ fn source<'t>(
 }
 
 fn check_projected(Source { table, index, .. }: Source<'_>, filter: &Condition) -> ApiResult<()> {
-    let Some(index) = index.filter(|index| index.scope == IndexScope::Global) else {
-        return Ok(());
-    };
+    let Some(index) = index else { return Ok(()) };
     let lacking: BTreeSet<&str> =
         filter.attributes().filter(|name| !table.projects(index, name)).collect();
     if lacking.is_empty() {

@@ -78,6 +78,14 @@ impl Parser<'_> {
         }
     }
 
+    /// The name of a table or an index.
+    fn source(&mut self) -> Parsed<String> {
+        if self.at("\"\"") {
+            return Err(Invalid::new("Path component cannot be an empty string"));
+        }
+        self.name()
+    }
+
     fn select(&mut self) -> Parsed<Statement> {
         let column = |parser: &mut Self| match parser.at_call() {
             true => Err(parser.refuse("Unexpected path component", parser.peek(0))),
@@ -91,8 +99,14 @@ impl Parser<'_> {
             columns
         });
         self.expect("FROM")?;
-        let table = self.name()?;
-        let index = self.accept(".").then(|| self.name()).transpose()?;
+        let table = self.source()?;
+        let index = self.accept(".").then(|| self.source()).transpose()?;
+        if self.at(".") {
+            return Err(Invalid::new("A path may contain at most 2 components in the FROM clause"));
+        }
+        if self.at("AS") || self.at_name() && !self.at("GROUP") {
+            return Err(Invalid::new("Aliasing is not supported"));
+        }
         let clause = self.clause()?;
         let mut order = Vec::new();
         if self.accept("ORDER") {
@@ -117,7 +131,7 @@ impl Parser<'_> {
                 "FROM clause may only contain a single table name in data manipulation statements";
             return Err(self.refuse(reason, self.peek(0)));
         }
-        let table = self.name()?;
+        let table = self.source()?;
         self.expect("VALUE")?;
         // The item itself is not one of its levels.
         let Value::M(item) = self.value(MAX_DEPTH + 1)? else {
@@ -135,7 +149,7 @@ impl Parser<'_> {
     }
 
     fn written_table(&mut self) -> Parsed<String> {
-        let table = self.name()?;
+        let table = self.source()?;
         if self.at(".") {
             Err(Invalid::new("This operation is not supported on an index"))
         } else {

@@ -45,6 +45,9 @@ pub(crate) async fn execute_transaction(call: &mut Call<'_>) -> ApiResult<Vec<u8
     checks.finish()?;
 
     let statements = all.iter().enumerate().map(|(place, given)| match given.parse() {
+        Ok(statement) if statement.index.is_some() => {
+            Err(failed_in(place, "Reads on indices are not supported within transactions."))
+        }
         Ok(statement) if statement.returning.is_none() => Ok(statement),
         Ok(_) => Err(failed_in(place, "RETURNING clause is not supported in ExecuteTransaction.")),
         Err(Invalid(reason)) => Err(failed_in(place, &reason)),

@@ -41,6 +41,7 @@ scripts! {
     items_are_checked_in_dynamodbs_order_and_words: "items.txt",
     queries_and_scans_page_through_tables_and_indexes: "pages.txt",
     batches_and_transactions_are_checked_whole: "several.txt",
+    statements_are_refused_in_dynamodbs_words: "statements.txt",
     tables_are_defined_described_and_changed: "tables.txt",
     backups_are_made_listed_restored_and_guarded: "backups.txt",
     a_key_can_do_only_what_it_was_granted: "grants.txt",

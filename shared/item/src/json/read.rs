@@ -180,7 +180,7 @@ impl Value {
     pub fn binary_set(members: Vec<Vec<u8>>) -> Result<Value, Invalid> {
         let duplicates = |all: &[Vec<u8>]| {
             let all: Vec<String> =
-                all.iter().map(|member| BASE64_STANDARD.encode(member)).collect();
+                all.iter().map(|member| format!("{:?}", BASE64_STANDARD.encode(member))).collect();
             Invalid::parameter(format_args!(
                 "Input collection [{}]of type BS contains duplicates.",
                 excerpt(&all.join(","))

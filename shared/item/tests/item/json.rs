@@ -35,7 +35,7 @@ fn a_value_that_is_not_allowed_is_kept_as_a_refusal() {
         (r#"{"BS":[]}"#, "Binary sets should not be empty"),
         (r#"{"SS":["b","a","b"]}"#, r#"Input collection ["b", "a", "b"] contains duplicates."#),
         (r#"{"NS":["1","1.0"]}"#, "Input collection contains duplicates"),
-        (r#"{"BS":["YQ==","YQ=="]}"#, "[YQ==,YQ==]of type BS contains duplicates."),
+        (r#"{"BS":["YQ==","YQ=="]}"#, r#"["YQ==","YQ=="]of type BS contains duplicates."#),
         (r#"{"M":{"":{"S":""}}}"#, "Empty attribute name"),
     ] {
         let Invalid(given) = read(text).unwrap().unwrap_err();

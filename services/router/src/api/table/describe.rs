@@ -188,7 +188,7 @@ fn add_throughput(description: &mut Value, throughput: &Throughput) {
     description["ProvisionedThroughput"] = json!({
         "ReadCapacityUnits": read,
         "WriteCapacityUnits": write,
-        "NumberOfDecreasesToday": 0,
+        "NumberOfDecreasesToday": throughput.decreases_today(super::now_micros()),
         "LastIncreaseDateTime": throughput.increased_micros.map(seconds),
         "LastDecreaseDateTime": throughput.decreased_micros.map(seconds),
     });

@@ -48,6 +48,8 @@ pub struct Throughput {
     pub provisioned: Option<[i64; 2]>,
     pub increased_micros: Option<u64>,
     pub decreased_micros: Option<u64>,
+    /// On the day of the last one.
+    pub decreases: u32,
     pub on_demand: [Option<i64>; 2],
     pub warm: [Option<i64>; 2],
 }
@@ -169,12 +171,21 @@ impl Throughput {
         }
     }
 
+    /// Days are those of UTC.
+    pub fn decreases_today(&self, now_micros: u64) -> u32 {
+        let day = |micros: u64| micros / (24 * 3600 * 1_000_000);
+        if self.decreased_micros.map(day) == Some(day(now_micros)) { self.decreases } else { 0 }
+    }
+
     /// Takes over what was asked, and keeps the rest.
     pub fn change(&mut self, asked: &Throughput, billing: Billing, now_micros: u64) {
+        let earlier = self.decreases_today(now_micros);
         for side in 0..2 {
             match self.provisioned.zip(asked.provisioned).map(|(old, new)| new[side] - old[side]) {
                 Some(1..) => self.increased_micros = Some(now_micros),
-                Some(..=-1) => self.decreased_micros = Some(now_micros),
+                Some(..=-1) => {
+                    (self.decreased_micros, self.decreases) = (Some(now_micros), earlier + 1)
+                }
                 _ => {}
             }
             let limit = asked.on_demand[side].or(self.on_demand[side]);

@@ -212,7 +212,7 @@ impl Changes {
         let billing = self.billing.unwrap_or(settings.billing());
         self.throughput.check(billing, None)?;
         match (settings.throughput.provisioned, self.throughput.provisioned) {
-            (None, None) if billing == Billing::Provisioned => {
+            (_, None) if self.billing == Some(Billing::Provisioned) => {
                 return Err(ApiError::invalid_parameter(
                     "ProvisionedThroughput must be specified when BillingMode is PROVISIONED",
                 ));
