@@ -148,6 +148,15 @@ pub enum CopyStage {
     },
 }
 
+impl CopyStage {
+    pub fn cut_micros(self) -> Option<u64> {
+        match self {
+            CopyStage::Preparing | CopyStage::Prepared { .. } => None,
+            CopyStage::Copying { cut_micros } | CopyStage::Done { cut_micros } => Some(cut_micros),
+        }
+    }
+}
+
 impl Origin {
     /// For a copy of `source` as it is now.
     pub fn new(source: &Table, group: u128) -> Origin {

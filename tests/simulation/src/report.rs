@@ -59,6 +59,8 @@ const FAULTS: &[&str] = &[
     "past cuts checked",
     "restores checked",
     "copies asked for again",
+    "copies that met a split",
+    "copies that met a crash",
 ];
 
 /// What the services count, in Prometheus's default registry.

@@ -7,7 +7,7 @@ use sextant_item::{KeyRange, Table, TableId, TableStatus};
 use sextant_protocol::{Failure, Timestamp};
 use sextant_replication::{Leader, View};
 
-use super::copy::{cut_of, last_within};
+use super::copy::last_within;
 use super::items::Items;
 use crate::Result;
 use crate::records::{self, Space};
@@ -51,12 +51,15 @@ impl Tables {
     }
 
     fn find_copied(&mut self) {
+        // A group's definitions arrive one by one. The first to bring the cut makes it the floor of all.
+        let origins = self.by_id.values().filter_map(|table| table.origin.as_deref());
+        let by_group: BTreeMap<u128, u64> =
+            origins.filter_map(|origin| Some((origin.group, origin.stage.cut_micros()?))).collect();
         self.copied.clear();
-        for copy in self.by_id.values() {
-            let Some(origin) = copy.copying() else { continue };
+        for origin in self.by_id.values().filter_map(Table::copying) {
             let cuts = self.copied.entry(origin.source.id).or_default();
-            match cut_of(copy) {
-                Some((_, cut_micros)) => cuts.floor = cuts.floor.max(last_within(cut_micros)),
+            match by_group.get(&origin.group) {
+                Some(&cut_micros) => cuts.floor = cuts.floor.max(last_within(cut_micros)),
                 None => cuts.is_any_open = true,
             }
         }

@@ -22,7 +22,8 @@ fn table(reply: CatalogReply) -> Table {
 }
 
 fn copy(node: &mut Node, adjust: impl FnOnce(&mut Origin)) -> Table {
-    let (mut origin, name) = (Origin::new(&node.table, 1), node.micros().to_string());
+    let (mut origin, name) =
+        (Origin::new(&node.table, node.micros().into()), node.micros().to_string());
     adjust(&mut origin);
     table(ask(node, CatalogRequest::Copy(vec![origin.into_table(name, 2, 0)])))
 }
@@ -114,4 +115,20 @@ fn history_past_the_window_is_removed_and_cannot_be_restored() {
     let restored = copy(&mut node, |origin| origin.asked_micros = Some(before));
     assert_eq!(restored.status, TableStatus::Deleting);
     assert_eq!(status(&mut node, &restored), None);
+}
+
+#[test]
+fn the_cut_of_a_group_binds_all_its_tables_once_it_is_granted() {
+    let mut node = Node::start(1, Policy::default(), |_| {});
+    let first = node.table.clone();
+    node.catalog(CatalogRequest::Create(Box::new(Table { name: "other".into(), ..first.clone() })));
+    let mark = node.prepare(1, &[("n", 0)]);
+    node.finish(mark, true);
+    node.holds = |request| matches!(request, PartitionRequest::Install(it) if it.name == "a" && it.version == 2);
+    let copies = [(&first, "a"), (&node.table, "b")]
+        .map(|(source, name)| Origin::new(source, 1).into_table(name.into(), 2, 0));
+    let last = table(ask(&mut node, CatalogRequest::Copy(copies.to_vec())));
+    let micros = last.origin.unwrap().stage.cut_micros().unwrap();
+    node.table = first;
+    assert!(matches!(node.prepare_at(micros, 1, &[]).1, Ok(Reply::TooOld(_))));
 }

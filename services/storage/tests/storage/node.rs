@@ -230,11 +230,21 @@ impl Node {
 
     /// Leaves a mark on the item.
     pub fn prepare(&mut self, id: i64, attributes: &[(&str, i64)]) -> (PartitionId, Timestamp) {
+        let (mark, vote) = self.prepare_at(self.micros(), id, attributes);
+        assert!(matches!(vote, Ok(Reply::Results(_))));
+        mark
+    }
+
+    pub fn prepare_at(
+        &mut self,
+        micros: u64,
+        id: i64,
+        attributes: &[(&str, i64)],
+    ) -> ((PartitionId, Timestamp), Result<Reply, Refusal>) {
         let (partition, actions) = self.action(id, Effect::Put(item(id, attributes).pack()));
-        let timestamp = Timestamp { micros: self.micros(), issuer: 7, counter: self.calls };
+        let timestamp = Timestamp { micros, issuer: 7, counter: self.calls };
         let prepare = PartitionRequest::Prepare { timestamp, ledger: LedgerKey([0; 16]), actions };
-        assert!(matches!(self.call(partition, prepare), Ok(Reply::Results(_))));
-        (partition, timestamp)
+        ((partition, timestamp), self.call(partition, prepare))
     }
 
     pub fn finish(&mut self, (partition, timestamp): (PartitionId, Timestamp), commit: bool) {

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures::future::try_join;
 use sextant_item::{CopyStage, Item, KeyRange, Origin, Recovery, Table, TableId, TableStatus};
-use sextant_protocol::{CatalogReply, CatalogRequest, Effect};
+use sextant_protocol::{CatalogReply, CatalogRequest, Effect, Reshape};
 
 use super::transfers::{Bank, Cut, Deed};
 use super::{crowd, schema};
@@ -18,10 +18,11 @@ use crate::audit;
 use crate::chance::{Chance, ms};
 use crate::client::{Client, unexpected};
 use crate::cluster::EPOCH_MICROS;
-use crate::config::Weather;
+use crate::config::{Shape, Upheaval, Weather};
 use crate::faults::under_faults;
 use crate::sim::{Sim, Verdict};
 use crate::tables::{self, action, key_number, unpack};
+use crate::upheavals::reshape;
 
 struct Office {
     bank: Bank,
@@ -44,6 +45,10 @@ pub(super) async fn run(sim: &Sim) -> Verdict {
         written: RefCell::default(),
         copies: RefCell::default(),
     };
+    // More notes make a copy last for long enough that a split can begin and end within it.
+    for _ in 0..client.random.pick(&[0, 0, 10, 25]) {
+        office.write_note(&mut client).await?;
+    }
     let size = (client.random.u32(2..=6), client.random.u32(6..=12));
     let writers = crowd(sim, size, async |client, _| {
         let longest = client.random.pick(&[ms(0), ms(20), ms(100)]);
@@ -66,6 +71,32 @@ pub(super) async fn run(sim: &Sim) -> Verdict {
 async fn items(client: &mut Client<'_>, table: &Table, space: TableId) -> Verdict<Items> {
     let items = client.scan(table, KeyRange::whole(space)).await?;
     Ok(items.iter().map(unpack).map(|item| (key_number(&item), item)).collect())
+}
+
+/// The splits and crashes so far.
+fn troubles(sim: &Sim) -> [u64; 2] {
+    let cluster = sim.cluster();
+    let crashes = cluster.counts.iter().filter(|(name, _)| name.starts_with("crashes"));
+    [cluster.layout.partitions().count() as u64, crashes.map(|(_, count)| count).sum()]
+}
+
+fn count_troubles(sim: &Sim, before: [u64; 2]) {
+    let names = ["copies that met a split", "copies that met a crash"];
+    for ((name, before), now) in names.into_iter().zip(before).zip(troubles(sim)) {
+        if now > before {
+            sim.count(name);
+        }
+    }
+}
+
+/// A seed's own splits seldom fall within a copy.
+async fn maybe_split(client: &mut Client<'_>) -> Verdict {
+    let Client { sim, config, random, .. } = client;
+    if config.shape == Shape::Solo || config.upheaval != Upheaval::default() || !random.one_in(3) {
+        return Ok(());
+    }
+    let partitions = sim.cluster().layout.partitions().count() as u32;
+    reshape(sim, Reshape::SplitTo(partitions + 1)).await
 }
 
 /// Returns the last of the copies, once they have their cut.
@@ -149,7 +180,12 @@ impl Office {
         let copies = self
             .sources()
             .map(|source| self.name(client, Origin { asked_micros, ..Origin::new(source, group) }));
+        let splits_first = client.random.bool();
+        if splits_first {
+            maybe_split(client).await?;
+        }
         let last = start(client, &copies).await?;
+        let before = troubles(sim);
         let mut cut = Cut { holds_until: asked, lacks_from: sim.now() };
         if let Some(past) = past {
             // Only a time of day tells what belongs in it, so this much rests on the clocks.
@@ -163,6 +199,10 @@ impl Office {
             }
         }
 
+        if !splits_first {
+            maybe_split(client).await?;
+        }
+
         let mut made = Vec::new();
         for copy in &copies {
             let copy = match finished(client, copy).await {
@@ -172,6 +212,9 @@ impl Office {
                 }
                 copy => copy?,
             };
+            if made.is_empty() {
+                count_troubles(sim, before);
+            }
             let items = items(client, &copy, copy.id).await?;
             self.copies.borrow_mut().insert(copy.name.clone(), Some(items.clone()));
             made.push((copy, items));
@@ -190,7 +233,9 @@ impl Office {
         let mut table = self.name(client, origin);
         table.indexes = schema::indexes_of_all(&mut client.random);
         start(client, &[table.clone()]).await?;
+        let before = troubles(client.sim);
         let table = finished(client, &table).await?;
+        count_troubles(client.sim, before);
         for index in &table.indexes {
             let entries = items(client, &table, index.id).await?;
             if !entries.keys().eq(expected.keys()) {

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use sextant_item::{
-    CopyStage, Index, IndexProjection, IndexScope, KeySchema, Table, TableId, TableStatus,
-};
+use sextant_item::{Index, IndexProjection, IndexScope, KeySchema, Table, TableId, TableStatus};
 use sextant_protocol::{Operation, Outcome, Usage};
 use uuid::Uuid;
 
@@ -67,9 +65,9 @@ pub async fn usage(call: &mut Call<'_>, ids: Vec<TableId>) -> Vec<Usage> {
 fn restore_summary(table: &Table, status: TableStatus) -> Option<Value> {
     let origin = table.origin.as_ref()?;
     let (source, arn) = (&origin.source, table_arn(&origin.source.name));
-    let micros = match (origin.asked_micros, origin.stage) {
+    let micros = match (origin.asked_micros, origin.stage.cut_micros()) {
         _ if source.is_backup() => source.created_micros,
-        (Some(_), CopyStage::Copying { cut_micros } | CopyStage::Done { cut_micros }) => cut_micros,
+        (Some(_), Some(cut_micros)) => cut_micros,
         (asked, _) => asked.unwrap_or(table.created_micros),
     };
     Some(json!({
