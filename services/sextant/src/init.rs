@@ -93,7 +93,10 @@ pub fn equip(
     ensure!(!is_foreign, "{} belongs to another cluster; choose another --out", folder.display());
     let own = folder
         .join(cluster.file.certificates.clone().filter(|it| it.is_relative()).unwrap_or_default());
-    write_credential(&own, name, &authority.certify(name, &[])?)?;
+    // The node may be reading the one that an earlier run wrote.
+    if !path.exists() || !own.join(format!("{name}.pem")).exists() {
+        write_credential(&own, name, &authority.certify(name, &[])?)?;
+    }
     write_file(
         &own.join("ca.pem"),
         &std::fs::read_to_string(certificates(cluster)?.join("ca.pem"))?,

@@ -21,6 +21,8 @@ pub(super) struct Office {
     /// Rounds go on rising from one leadership to the next.
     rounds_used: u64,
     failed_hand_overs: u32,
+    /// It has handed over, and has yet to hear from anyone who took over.
+    awaits_successor: bool,
     ticks_until_retry: usize,
     /// The commit index at the last tick but one, and at the last. A peer that has the first is
     /// keeping up.
@@ -52,6 +54,15 @@ impl Office {
         if let HandOver::UnderWay { ticks_left } = &mut self.hand_over {
             *ticks_left = ticks_left.saturating_sub(1);
         }
+    }
+
+    fn put_off_hand_over(&mut self, node: &Node) {
+        self.failed_hand_overs += 1;
+        self.awaits_successor = false;
+        self.ticks_until_retry = match node.is_draining {
+            true => 2 * node.settings.heartbeat_ticks,
+            false => node.settings.election_ticks << self.failed_hand_overs.min(6),
+        };
     }
 
     pub fn confirm(&mut self, context: &[u8]) {
@@ -89,21 +100,24 @@ impl Replica {
         } else if has_failed {
             self.raft.raft.abort_leader_transfer();
             self.leave_office(notices);
-            let office = &mut self.office;
-            office.failed_hand_overs += 1;
-            office.ticks_until_retry = match node.is_draining {
-                true => 2 * node.settings.heartbeat_ticks,
-                false => node.settings.election_ticks << office.failed_hand_overs.min(6),
-            };
+            self.office.put_off_hand_over(node);
         }
         if !self.is_raft_leader() {
+            self.office.awaits_successor &= self.known_leader().is_none();
             return;
         }
         if self.office.term != term {
+            // A successor that cannot reach a quorum unseats its leader and then loses, every time.
+            let failed_hand_overs =
+                self.office.awaits_successor.then_some(self.office.failed_hand_overs);
             let rounds_used = self.office.rounds_used;
             self.peers.iter_mut().for_each(|peer| peer.joined_at = 0);
             let recent_commits = [self.raft.raft.raft_log.last_index(); 2];
             self.office = Office { term, rounds_used, recent_commits, ..Office::default() };
+            if let Some(failed_before) = failed_hand_overs {
+                self.office.failed_hand_overs = failed_before;
+                self.office.put_off_hand_over(node);
+            }
             METRICS.leader_changes.inc();
             tracing::debug!(group = group.0, term, "elected");
         }
@@ -171,5 +185,6 @@ impl Replica {
         }
         let ticks_left = successor.map_or(0, |_| node.settings.election_ticks / 2 + 1);
         self.office.hand_over = HandOver::UnderWay { ticks_left };
+        self.office.awaits_successor = true;
     }
 }
