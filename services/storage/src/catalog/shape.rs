@@ -148,6 +148,8 @@ impl Shape {
                 let mut next = self.layout.clone();
                 next.end_split();
                 self.store(turn, next);
+                // Each split holds its partition's requests up for a moment, so they are spaced.
+                self.survey_due += turn.caller.policy().ping_interval / 2;
                 metrics::SPLITS.inc();
             }
         }

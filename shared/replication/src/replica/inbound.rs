@@ -91,6 +91,12 @@ impl Replica {
                 message.entries.is_empty() || !is_full
             }
             (MessageType::MsgAppendResponse, Some(peer)) if message.term == raft.term => {
+                let is_learner = self.membership.learners.contains(&self.peers[peer].id);
+                if is_learner && message.reject && message.reject_hint == 0 {
+                    // It needs a snapshot, and Raft would send it the log from the start meanwhile.
+                    self.start_sending(peer, node);
+                    return false;
+                }
                 if !message.reject && message.index < self.peers[peer].joined_at {
                     // This may be from a replica that the node has deleted since. What it says
                     // after a snapshot cannot be.

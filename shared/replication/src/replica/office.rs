@@ -44,6 +44,10 @@ impl Office {
         matches!(self.hand_over, HandOver::UnderWay { .. })
     }
 
+    pub fn is_staying(&self) -> bool {
+        self.hand_over == HandOver::Unwanted
+    }
+
     pub fn due(&self, settings: &Settings) -> Option<Duration> {
         self.leadership.as_ref().filter(|_| !self.is_leaving())?.due(settings)
     }
@@ -161,9 +165,19 @@ impl Replica {
 
     /// The most preferred voter that could take over at once.
     fn successor(&self, node: &Node, anyone: bool) -> Option<Voter> {
+        // Raft ignores the call to take over while a change of members is unapplied, and the group
+        // would be closed until the hand-over timed out.
+        let raft = &self.raft.raft;
+        if raft.has_pending_conf() || !self.membership.outgoing.is_empty() {
+            return None;
+        }
+        let knows_members = |peer: &Peer| {
+            raft.prs().get(peer.id.0).is_some_and(|it| it.committed_index >= self.membership.index)
+        };
         let mut peers = self.peers.iter().take_while(|peer| anyone || peer.is_preferred_to_me);
         let successor = peers.find(|peer| {
             self.keeps_up(peer)
+                && knows_members(peer)
                 && node.links_up.contains(&peer.id.member())
                 && self.membership.voters.contains(&peer.id)
         });

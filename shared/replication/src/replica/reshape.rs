@@ -150,6 +150,7 @@ impl Replica {
     pub(super) fn reshape(&mut self, node: &Node) {
         let raft = &self.raft.raft;
         let is_free = self.is_raft_leader()
+            && self.office.is_staying()
             && raft.lead_transferee.is_none()
             && raft.apply_to_current_term()
             && !raft.has_pending_conf();

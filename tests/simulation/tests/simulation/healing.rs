@@ -2,11 +2,11 @@
 
 use fastrand::Rng;
 use sextant_history::{Action as Step, Key};
-use sextant_protocol::{Message, Operation, Outcome, PartitionId, Policy};
+use sextant_protocol::{Message, Operation, Outcome, PartitionId, Policy, Reshape};
 use sextant_replication::rescue::Condition;
 use sextant_simulation::{
     Config, Death, Fate, Lists, Pid, Shape, Sim, Verdict, create, definition, is_in_shape, ms,
-    recover,
+    recover, reshape,
 };
 
 use crate::leader::get;
@@ -21,7 +21,11 @@ struct Story<'a> {
 }
 
 fn tell(policy: Policy, story: impl AsyncFnOnce(&Story<'_>) -> Verdict) {
-    let shape = Shape::Cluster { nodes_per_zone: 2, partitions: 1, coordinators: 1, routers: 1 };
+    tell_of(2, policy, story);
+}
+
+fn tell_of(nodes_per_zone: usize, policy: Policy, story: impl AsyncFnOnce(&Story<'_>) -> Verdict) {
+    let shape = Shape::Cluster { nodes_per_zone, partitions: 1, coordinators: 1, routers: 1 };
     let sim = Sim::new(Config { shape, policy, ..Config::default() }, Rng::with_seed(1));
     let verdict = sim.run(async {
         sim.ready().await?;
@@ -141,4 +145,28 @@ fn a_partition_splits_by_itself_when_it_is_large_or_busy_but_not_for_one_key() {
             Ok(())
         });
     }
+}
+
+#[test]
+fn no_write_is_held_up_for_long_while_its_leader_moves_away_and_its_partition_splits() {
+    tell_of(3, Policy::default(), async |story| {
+        let sim = story.sim;
+        let nodes = sim.cluster().layout.nodes.clone();
+        let leader = sim.cluster().layout.replicas(PARTITION)[0];
+        for wish in [
+            Reshape::Remove(leader),
+            Reshape::SplitTo(3),
+            Reshape::Add(leader, nodes[&leader].clone()),
+        ] {
+            reshape(sim, wish.clone()).await?;
+            for key in 0..300 {
+                let start = sim.now();
+                story.put(key, 1).await?;
+                assert!(sim.now() < start + ms(100), "{wish:?} cost {:?}", sim.now() - start);
+                sim.sleep(ms(5)).await;
+            }
+            sim.eventually(async || is_in_shape(&sim.cluster())).await?;
+        }
+        Ok(())
+    });
 }
