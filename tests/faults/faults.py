@@ -14,14 +14,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TextIO
 
-from cluster import COORDINATORS, NODES, ROUTERS, STORAGE, ZONES, Cluster, run
+from cluster import COORDINATORS, NODES, ROUTERS, STORAGE, ZONES, Cluster
 
 RECOVERY_SECONDS = 90
 # A silent leader is replaced within this time. A shorter fault would only be a delay.
 ELECTION_SECONDS = 1.5
 DISK_FULL = "No space left on device"
 STORE_DAMAGED = "the store is damaged"
-LOG_DAMAGED = "the log is damaged"
 
 
 class Finding(Exception):
@@ -103,6 +102,7 @@ class Nemesis:
             path: path.read_bytes().rstrip(b"\0") for path in sorted(folder.rglob("*")) if path.is_file()
         }
         wanted, flipped = self.random.choice([1, 4, 64]), set[tuple[Path, int]]()
+        wanted = min(wanted, sum(len(data) - data.count(0) for data in files.values()))
         while len(flipped) < wanted:
             (path,) = self.random.choices(list(files), [len(data) for data in files.values()])
             offset = self.random.randrange(len(files[path]))
@@ -188,30 +188,15 @@ def wipe_a_disk(nemesis: Nemesis) -> None:
 
 
 def damage_the_log(nemesis: Nemesis) -> None:
-    cluster, node = nemesis.cluster, nemesis.leader()
-    data, copy = cluster.disk(node) / "data", cluster.folder / "copy"
+    """The node sets its data aside as it starts, unless the flips hit only space that is unused."""
+    node = nemesis.leader()
+    data = nemesis.cluster.disk(node) / "data"
     nemesis.kill([node])
     nemesis.note(f"  killed {node}")
-    run("cp", "--archive", data, copy)
+    # The cluster was healthy, which is when the runbook has an earlier copy deleted.
+    shutil.rmtree(data / "damaged", ignore_errors=True)
     nemesis.flip_bytes(data / "log")
-    cluster.docker("start", [node])
-    deadline = time.monotonic() + RECOVERY_SECONDS
-    while True:
-        stopped, said = node in cluster.stopped(), cluster.log(node, since_start=True)
-        if "listening for peers" in said:
-            # It may have voted by now, so the copy must never be put back.
-            nemesis.counts["damaged log: started"] += 1
-            break
-        if stopped and LOG_DAMAGED in said:
-            nemesis.counts["damaged log: refused to start"] += 1
-            shutil.rmtree(data)
-            run("cp", "--archive", copy, data)
-            cluster.docker("start", [node])
-            break
-        if stopped or time.monotonic() > deadline:
-            raise Finding(f"{node} neither started nor said that its log is damaged:\n{said}")
-        time.sleep(0.2)
-    shutil.rmtree(copy)
+    nemesis.cluster.docker("start", [node])
 
 
 FAULTS: list[Callable[[Nemesis], None]] = [

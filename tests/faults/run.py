@@ -26,7 +26,11 @@ from faults import FAULTS, RECOVERY_SECONDS, Finding, Nemesis
 SPARE_SECONDS = 900
 CHECK_SECONDS = 300
 # Rare paths, by the words that storage nodes log when they take them.
-LOGGED = {"stores set aside and rebuilt": "will be rebuilt", "snapshots taken in": "installed a snapshot"}
+LOGGED = {
+    "damaged stores set aside": "will be rebuilt",
+    "damaged logs set aside": "sets its data aside",
+    "snapshots taken in": "installed a snapshot",
+}
 
 
 def parse_options() -> argparse.Namespace:

@@ -2,7 +2,7 @@
 """Flips bits in the log or the store of a stopped node, and checks that no damage is served.
 
 Every item is read after every start. A solo server must answer correctly or stop and say that it
-is damaged. A cluster must answer correctly throughout, and a node with a damaged store must come
+is damaged. A cluster must answer correctly throughout, and a damaged node must come
 back by itself and answer correctly for the partitions that it leads.
 """
 
@@ -70,8 +70,6 @@ def check_cluster(server: Server, workload: Workload, part: str, victim: int) ->
         said = Path(node["log"]).read_text()
         if f"the {part} is damaged" not in said:
             raise Failure(f"{node['name']} did not say why it stopped: {said}")
-        if part == "log":
-            return "stopped and said why"
         with open(node["log"], "a") as log:
             revived = subprocess.Popen(node["argv"], stderr=log, process_group=server.process.pid)
         try:
@@ -79,7 +77,7 @@ def check_cluster(server: Server, workload: Workload, part: str, victim: int) ->
         finally:
             revived.kill()
             revived.wait()
-    if Path(node["data"], "store.damaged").exists():
+    if any(Path(node["data"], aside).exists() for aside in ("store.damaged", "damaged")):
         return "stopped on a read, then rebuilt" if has_stopped else "rebuilt"
     return "harmless"
 
