@@ -177,7 +177,7 @@ pub struct ServerFlags {
 #[derive(Args)]
 #[command(next_help_heading = "S3")]
 pub struct S3Flags {
-    /// An S3-compatible server [default: Amazon's, in the region]
+    /// An S3-compatible server [default: AWS_ENDPOINT_URL_S3, or Amazon's in the region]
     #[arg(long, env = "SEXTANT_S3_ENDPOINT", value_name = "URL")]
     pub s3_endpoint: Option<String>,
     #[command(flatten)]

@@ -33,7 +33,7 @@ pub fn bucket(name: &str, flags: &S3Flags, server: &ServerFlags) -> Result<Amazo
          AWS_SECRET_ACCESS_KEY"
     );
     let key = signing.credentials()?;
-    let url = flags.s3_endpoint.clone();
+    let url = flags.s3_endpoint.clone().or(std::env::var("AWS_ENDPOINT_URL_S3").ok());
     let url = url.unwrap_or_else(|| format!("https://s3.{}.amazonaws.com", key.region));
     let mut builder = AmazonS3Builder::new()
         .with_http_connector(Connector(Arc::new(Endpoint::new(&url, signing.ca.as_deref())?)))

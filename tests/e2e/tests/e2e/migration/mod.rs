@@ -4,6 +4,7 @@ mod copies;
 mod dumps;
 mod exports;
 mod files;
+mod fixtures;
 
 mod relay;
 
