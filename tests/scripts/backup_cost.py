@@ -1,6 +1,6 @@
 """Measures how much of a running load's throughput a backup of its table takes.
 
-Runs without and with a backup take turns, and their medians are compared. Each backup starts just
+Runs without and with a backup take turns, and each pair is compared. Each backup starts just
 before its run, and must still be copying when that ends.
 """
 
@@ -28,7 +28,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sextant", type=Path, help="the binary, with sextant-loadtest beside it")
     parser.add_argument("shape", choices=["serve", "cluster"])
-    parser.add_argument("--workload", default="transfer")
+    parser.add_argument("--workload", default="put")
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     flags = parser.parse_args()
@@ -50,11 +50,11 @@ def main() -> None:
             # Freeing the backup's space must not slow the next run.
             time.sleep(flags.seconds)
 
-    cost = 1 - statistics.median(during) / statistics.median(alone)
+    costs = [1 - second / first for first, second in zip(alone, during)]
     for name, rates in [("calls alone", alone), ("calls during a backup", during), ("items copied", copied)]:
         print(f"{name}, a second:", ", ".join(f"{rate:.0f}" for rate in rates))
-    print(f"cost: {cost:.0%}")
-    sys.exit(cost >= TARGET_COST)
+    print("cost:", ", ".join(f"{cost:.0%}" for cost in costs))
+    sys.exit(statistics.median(costs) >= TARGET_COST)
 
 
 if __name__ == "__main__":
