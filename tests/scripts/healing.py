@@ -146,7 +146,7 @@ def recover(cluster: Cluster) -> None:
 
 def rebuild(cluster: Cluster) -> None:
     """The partition holds just under the gigabyte at which it would split."""
-    filling = cluster.loadtest("--workload get --keys 250000 --item-bytes 4200 --seconds 1 --connections 8")
+    filling = cluster.loadtest("--workload get --keys 250000 --item-bytes 4200 --calls 1 --timeout 120")
     require(filling.wait() == 0, f"the table was not filled: {filling.communicate()}")
     cluster.wait_until_whole()
     (_, partition), victim = cluster.status()["partitions"], "storage-c2"

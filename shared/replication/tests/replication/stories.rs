@@ -80,7 +80,9 @@ fn spare_followers_sync_less_often_and_step_in_when_another_stalls() {
 
     [1, 3].into_iter().for_each(|n| cluster.nodes[n].is_paused = true);
     // At first after the spare ones' delay, and then as fast as before.
-    for (writes, within_ms) in [(16, 16), (20, 5)] {
+    for (writes, within_ms) in
+        [(16, Settings::default().spare_delay.as_millis() as u64 + 6), (20, 5)]
+    {
         for _ in 0..writes {
             let round = cluster.put(0, "a", "1");
             cluster.run(within_ms);
