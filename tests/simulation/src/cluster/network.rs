@@ -33,8 +33,10 @@ pub enum Fate {
 #[derive(Debug)]
 pub struct Meddling(u64);
 
+type Judge = dyn FnMut(Pid, Pid, &Message) -> Fate;
+
 struct Meddler {
-    judge: Box<dyn FnMut(Pid, Pid, &Message) -> Fate>,
+    judge: Box<Judge>,
     held: Vec<Packet>,
 }
 
