@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use clap::Parser;
-use sextant_simulation::{Report, Trace, cost, replay_command, run_seed};
+use sextant_simulation::{Cost, Report, Trace, cost, replay_command, run_seed};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -35,20 +35,18 @@ struct Options {
     scale: bool,
 }
 
-/// In the smaller clusters, messages of different groups often share a packet. So the largest is
-/// held against one that is already past that.
 fn scale() -> Result<(), String> {
-    println!("nodes  partitions  messages a transaction  idle messages a node and second");
+    println!("nodes  partitions  a transaction alone  back to back  idle, a node and second");
     let mut costs = Vec::new();
     for nodes in [6, 15, 30, 60] {
         let (partitions, cost) = (10 * nodes, cost(nodes as usize, 10 * nodes)?);
-        let (busy, idle) = (cost.messages_per_transaction, cost.idle_messages_per_node_second);
-        println!("{nodes:5}  {partitions:10}  {busy:22.1}  {idle:31.1}");
-        costs.push(busy);
+        let Cost { alone, back_to_back, idle_messages_per_node_second: idle } = cost;
+        println!("{nodes:5}  {partitions:10}  {alone:19.1}  {back_to_back:12.1}  {idle:23.1}");
+        costs.push(alone.max(back_to_back));
     }
-    match costs[3] <= 1.1 * costs[2] {
+    match costs[3] <= 1.1 * costs[0] {
         true => Ok(()),
-        false => Err("twice the nodes cost a transaction over a tenth more messages".into()),
+        false => Err("ten times the nodes cost a transaction over a tenth more messages".into()),
     }
 }
 

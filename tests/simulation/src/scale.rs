@@ -1,7 +1,8 @@
 //! What a transaction costs in messages, in clusters of different sizes.
 //!
-//! There is one client, so no two transactions share a message, and that is the worst case. Clocks
-//! and heartbeats cost messages whether or not anyone calls, so those are counted apart.
+//! Transactions that follow each other closely share packets, and the more so the fewer nodes there
+//! are. One that is alone shares none, which is the worst case at any size. Clocks and heartbeats
+//! cost messages whether or not anyone calls, so those are counted apart.
 
 use std::time::Duration;
 
@@ -19,8 +20,9 @@ use crate::tables;
 const WINDOW: Duration = ms(3_000);
 
 pub struct Cost {
-    /// For a transaction that writes two items, on average.
-    pub messages_per_transaction: f64,
+    /// Messages for a transaction that writes two items, on average.
+    pub alone: f64,
+    pub back_to_back: f64,
     pub idle_messages_per_node_second: f64,
 }
 
@@ -36,21 +38,29 @@ pub fn cost(storage_nodes: usize, partitions: u32) -> Verdict<Cost> {
         sim.sleep(WINDOW).await;
         let idle = sim.cluster().messages - start;
 
-        let (mut client, mut transactions, end) = (Client::new(&sim), 0, sim.now() + WINDOW);
-        // So that no client uses a token a second time.
+        let (mut client, mut key) = (Client::new(&sim), 0);
+        // So that no token is used a second time.
         client.config.retry_window = Duration::ZERO;
-        // The last one must be finished and completed within the window.
-        while sim.now() + WINDOW / 3 < end {
-            let steps = [0, 2].map(|key| Step::Append { key: 4 * transactions + key, value: 1 });
-            if client.write_together(lists.actions(&steps)).await?.promise != Promise::Committed {
-                return Err("a transaction did not commit".into());
+        let mut measure = async |pause| {
+            let (end, mut transactions) = (sim.now() + WINDOW, 0);
+            let start = sim.cluster().messages;
+            // The last one must be finished and completed within the window.
+            while sim.now() + WINDOW / 3 < end {
+                let steps = [key, key + 2].map(|key| Step::Append { key, value: 1 });
+                let answer = client.write_together(lists.actions(&steps)).await?;
+                if answer.promise != Promise::Committed {
+                    return Err("a transaction did not commit".to_owned());
+                }
+                (key, transactions) = (key + 4, transactions + 1);
+                sim.sleep(pause).await;
             }
-            transactions += 1;
-        }
-        sim.sleep(end - sim.now()).await;
-        let busy = sim.cluster().messages - start - idle;
+            sim.sleep(end - sim.now()).await;
+            let messages = sim.cluster().messages - start - idle;
+            Ok(messages as f64 / f64::from(transactions))
+        };
         Ok(Cost {
-            messages_per_transaction: (busy - idle) as f64 / f64::from(transactions),
+            alone: measure(ms(130)).await?,
+            back_to_back: measure(Duration::ZERO).await?,
             idle_messages_per_node_second: idle as f64
                 / storage_nodes as f64
                 / WINDOW.as_secs_f64(),
