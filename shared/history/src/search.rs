@@ -3,8 +3,10 @@
 //! A call may go next if no other that is left ended before it began, and if the items as they
 //! stand explain its answer. A call with no answer may go at any time after its start, or never.
 //! The cost is exponential in how many writes overlap, and one with no answer overlaps all after it.
+//! So a state is skipped if one was tried that no remaining call could tell from it, and that had
+//! spent no unanswered call which this one still has.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use crate::call::{list, malformed};
 use crate::{Action, Anomaly, Call, Key, Kind, Outcome, Value, Verdict};
@@ -12,11 +14,21 @@ use crate::{Action, Anomaly, Call, Key, Kind, Outcome, Value, Verdict};
 /// How many calls before the dead end a story recalls.
 const RECALLED: usize = 6;
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone)]
 struct State {
     /// The calls that have no place yet, by start.
     left: Vec<usize>,
     items: BTreeMap<Key, Vec<Value>>,
+}
+
+/// As much of an item as the remaining calls could observe.
+#[derive(PartialEq, Eq, Hash)]
+enum Visible {
+    /// The start of a list that one of them read.
+    List(Vec<Value>),
+    /// No read can match until it is replaced, but a check names its last value.
+    Last(Value),
+    Present,
 }
 
 /// Looks for a serial order, and gives up as [`Verdict::Undecided`] after `most_states` states.
@@ -32,7 +44,7 @@ pub fn search(calls: &[Call], most_states: usize) -> Verdict {
     let mut left: Vec<usize> = (0..calls.len()).filter(matters).collect();
     left.sort_by_key(|&call| calls[call].start_us);
 
-    let mut tried = HashSet::new();
+    let (mut tried, mut states) = (HashMap::<_, Vec<Vec<usize>>>::new(), 0);
     let mut stack = vec![(State { left, items: BTreeMap::new() }, Vec::new())];
     let mut furthest = (usize::MAX, BTreeMap::new(), Vec::new(), Vec::new());
     while let Some((state, order)) = stack.pop() {
@@ -41,10 +53,17 @@ pub fn search(calls: &[Call], most_states: usize) -> Verdict {
         else {
             return Verdict::Serializable;
         };
-        if tried.contains(&state) {
+        let (owed, optional): (Vec<usize>, Vec<usize>) =
+            state.left.iter().partition(|call| answered(call));
+        let unplaced = owed.len();
+        let alike = tried.entry((owed, state.visible(calls))).or_default();
+        if alike.iter().any(|other| optional.iter().all(|call| other.contains(call))) {
             continue;
         }
-        if tried.len() >= most_states {
+        alike.retain(|other| !other.iter().all(|call| optional.contains(call)));
+        alike.push(optional);
+        states += 1;
+        if states > most_states {
             return Verdict::Undecided(format!(
                 "the search of {} calls stopped at its bound of {most_states} states",
                 calls.len()
@@ -69,11 +88,9 @@ pub fn search(calls: &[Call], most_states: usize) -> Verdict {
                 .iter()
                 .map(|&call| (state.after(call, &calls[call]), [&order[..], &[call]].concat())),
         );
-        let unplaced = state.left.iter().copied().filter(answered).count();
         if unplaced < furthest.0 {
             furthest = (unplaced, state.items.clone(), order, ready);
         }
-        tried.insert(state);
     }
 
     let (_, items, order, ready) = furthest;
@@ -100,6 +117,26 @@ fn changes_items(call: &Call) -> bool {
 }
 
 impl State {
+    fn visible(&self, calls: &[Call]) -> Vec<(Key, Visible)> {
+        let visible = |(&key, item): (&Key, &Vec<Value>)| {
+            let actions = self.left.iter().flat_map(|&call| &calls[call].actions);
+            let mut visible = Visible::Present;
+            for action in actions.filter(|action| action.key() == key) {
+                match action {
+                    Action::Read { seen, .. } if seen.starts_with(item) => {
+                        return (key, Visible::List(item.clone()));
+                    }
+                    Action::Check { last: Some(last), .. } if item.last() == Some(last) => {
+                        visible = Visible::Last(*last);
+                    }
+                    _ => {}
+                }
+            }
+            (key, visible)
+        };
+        self.items.iter().map(visible).collect()
+    }
+
     fn explains(&self, call: &Call) -> bool {
         let item = |key| self.items.get(key).map_or(&[][..], Vec::as_slice);
         let checks_hold = call.actions.iter().all(|action| match action {

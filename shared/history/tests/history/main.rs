@@ -118,3 +118,13 @@ fn what_was_not_checked_is_never_a_pass() {
         assert!(matches!(verdict, Verdict::Undecided(_)), "{verdict}");
     }
 }
+
+#[test]
+fn writes_with_no_answer_that_nobody_saw_do_not_swamp_the_search() {
+    let unanswered = (0..14).map(|value| call(0, 1, Unknown, &[append(value as Key % 2, value)]));
+    let mut history: Vec<Call> = unanswered.collect();
+    history.push(ok(2, 3, &[read(0, &[12]), read(1, &[13, 11])]));
+    assert_eq!(search(&history, 2_000), Verdict::Serializable);
+    history.push(ok(4, 5, &[read(1, &[13])]));
+    assert_eq!(found(search(&history, 2_000)), Some(Kind::NoSerialOrder));
+}
