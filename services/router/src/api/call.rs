@@ -151,7 +151,8 @@ impl<'a> Call<'a> {
         }
         for used in &self.tables {
             let now = self.refresh(&used.name).await?;
-            if now.is_none_or(|now| (now.id, now.version) != (used.id, used.version)) {
+            // Not only by version, which stays the same when an index becomes readable.
+            if now.as_ref() != Some(used) {
                 self.must_restart = true;
                 return Err(Failure::StaleTable(used.id).into());
             }
