@@ -167,9 +167,7 @@ impl Partition {
     fn next_backfill(&mut self) -> Option<Backfill> {
         let waits = |backfill: &Backfill| {
             let cut = self.tables.get(backfill.table).and_then(cut_of);
-            cut.is_some_and(|(origin, cut_micros)| {
-                self.is_open_within(origin.source.id, cut_micros)
-            })
+            cut.is_some_and(|(_, cut_micros)| self.is_open_within(cut_micros))
         };
         let fills = self.backfills.running.values().find(|backfill| !waits(backfill))?.fills();
         self.backfills.running.remove(&fills)

@@ -7,7 +7,7 @@
 //! it is no harm that a split leaves an item in one partition and its past in another.
 
 use bytes::{BufMut, Bytes};
-use sextant_item::{CopyStage, ItemKey, Origin, PackedItem, Table, TableId};
+use sextant_item::{CopyStage, ItemKey, Origin, PackedItem, Table};
 use sextant_protocol::Timestamp;
 
 use super::Partition;
@@ -92,11 +92,13 @@ impl Partition {
         history.and_then(|it| it.lowest_cut_micros).unwrap_or_else(|| self.highest_micros())
     }
 
-    /// Whether a write to `source` at or below the cut may still be applied. No new one is admitted.
-    pub(super) fn is_open_within(&self, source: TableId, cut_micros: u64) -> bool {
+    /// Whether a write at or below the cut may still be applied to a table that is being copied. That
+    /// is any such table: a copy that ended sooner would lift its source's floor, and let in the rest
+    /// of a transaction that another copy of its group is waiting for.
+    pub(super) fn is_open_within(&self, cut_micros: u64) -> bool {
         let within = ..=last_within(cut_micros);
         let marked = self.marks.range(within).flat_map(|(_, mark)| mark.written_keys());
         let waiting = self.waiters.range(within).flat_map(|(_, waiter)| &waiter.steps);
-        marked.chain(waiting.map(Step::key)).any(|key| key.table() == source)
+        marked.chain(waiting.map(Step::key)).any(|key| self.tables.is_copied(key.table()))
     }
 }

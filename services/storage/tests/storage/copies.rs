@@ -132,3 +132,19 @@ fn the_cut_of_a_group_binds_all_its_tables_once_it_is_granted() {
     node.table = first;
     assert!(matches!(node.prepare_at(micros, 1, &[]).1, Ok(Reply::TooOld(_))));
 }
+
+#[test]
+fn a_cut_binds_each_table_of_its_group_while_another_has_a_transaction_open_within_it() {
+    let mut node = Node::start(1, Policy::default(), |_| {});
+    let first = node.table.clone();
+    node.catalog(CatalogRequest::Create(Box::new(Table { name: "other".into(), ..first.clone() })));
+    let mark = node.prepare(1, &[("n", 1)]);
+    let copies = [(&first, "a"), (&node.table, "b")]
+        .map(|(source, name)| Origin::new(source, 1).into_table(name.into(), 2, 0));
+    ask(&mut node, CatalogRequest::Copy(copies.to_vec()));
+    assert_eq!(status(&mut node, &copies[0]), Some(TableStatus::Creating));
+    node.table = first;
+    assert!(matches!(node.prepare_at(mark.1.micros, 1, &[]).1, Ok(Reply::TooOld(_))));
+    node.finish(mark, true);
+    assert_eq!(status(&mut node, &copies[0]), Some(TableStatus::Active));
+}
