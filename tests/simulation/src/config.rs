@@ -187,7 +187,8 @@ impl Config {
             policy,
             settings,
             latency,
-            disk_latency: random.pick(&[us(100), ms(1), ms(4)]),
+            // A checkpoint in tiny pieces holds writers back for a few hundred syncs.
+            disk_latency: random.pick(&[us(100), ms(1), ms(4)]).min(request_timeout / 300),
             // Below 10 ms a clock is not corrected.
             skew: random.pick(&[Duration::ZERO, ms(1), ms(5), ms(30)]),
             silence,
