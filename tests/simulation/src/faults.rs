@@ -69,7 +69,16 @@ fn must_not_repeat(message: &Message) -> bool {
         Some(PartitionRequest::Catalog(request)) => {
             matches!(request, CatalogRequest::Replace(_) | CatalogRequest::Delete { .. })
         }
-        _ => false,
+        // Two copies would apply once, but one may be throttled while the other commits. A router
+        // allows for that among the copies that it sends itself, as do clients among their retries.
+        Some(PartitionRequest::Local { kind: LocalKind::WriteTransaction { .. }, .. }) => true,
+        _ => matches!(
+            message,
+            Message::Request {
+                request: Request::Coordinator(CoordinatorRequest::Write { .. }),
+                ..
+            }
+        ),
     }
 }
 

@@ -5,8 +5,8 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use futures::future::join;
-use sextant_protocol::PartitionRequest::{Decide, Finish, Hold, Prepare};
-use sextant_protocol::{Message, Reply};
+use sextant_protocol::PartitionRequest::{Decide, Finish, Hold, Prepare, Release};
+use sextant_protocol::{Message, Reply, Request};
 use sextant_simulation::{Fate, Role, ms};
 
 use crate::leader::{check, get, put, update};
@@ -54,6 +54,29 @@ fn no_non_repeatable_read_when_a_write_falls_between_the_halves_of_a_read_transa
         let (seen, committed) = join(read, write).await;
         assert!(committed);
         assert_eq!(seen[0], seen[1]);
+    });
+}
+
+#[test]
+fn a_read_transaction_starts_again_when_a_release_finds_its_hold_gone() {
+    play(async |stage @ &Stage { x, y, .. }| {
+        let holds = Rc::new(Cell::new(0));
+        let counted = holds.clone();
+        // In the first attempt, only the answers to repeats of the releases get through.
+        stage.sim.cluster().meddle(move |_, _, message| match message {
+            Message::Request { request: Request::Partition(_, Hold { .. }), .. } => {
+                counted.update(|count| count + 1);
+                Fate::Pass
+            }
+            _ if counted.get() > 2 => Fate::Pass,
+            Message::Request { request: Request::Partition(_, Release { .. }), .. } => {
+                Fate::Repeat(ms(1))
+            }
+            Message::Reply { reply: Ok(Reply::Flag(true)), .. } => Fate::Lose,
+            _ => Fate::Pass,
+        });
+        stage.read_together([x, y]).await;
+        assert_eq!(holds.get(), 4);
     });
 }
 
