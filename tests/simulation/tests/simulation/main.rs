@@ -5,6 +5,7 @@ mod examples;
 mod healing;
 mod leader;
 mod planted;
+mod restores;
 mod rules;
 mod seeds;
 mod stage;

@@ -23,7 +23,7 @@ pub const LEDGER_RETENTION: Duration = ms(20_000);
 
 pub struct Stage<'a> {
     pub sim: &'a Sim,
-    lists: Lists,
+    pub lists: Lists,
     pub x: Key,
     pub y: Key,
     pub routers: [Pid; 2],
