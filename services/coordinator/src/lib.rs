@@ -14,7 +14,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use sextant_calls::{Caller, Endpoint, Incoming, ReplyTo, Setup};
+use sextant_calls::{Caller, Endpoint, Incoming, LINGER, ReplyTo, Setup};
 use sextant_protocol::{
     CoordinatorRequest, Event, Halt, Layout, Now, Outbox, Refusal, Reply, Request, Service,
     Timestamp,
@@ -111,13 +111,16 @@ impl Coordinator {
 impl Service for Coordinator {
     fn handle(&mut self, now: Now, event: Event) -> Result<(), Halt> {
         self.notice_stall(now);
-        if let Some(Incoming::Request { request, reply_to, deadline, .. }) =
-            self.endpoint.handle(now, event)
-        {
-            match request {
+        let caller = &self.context.caller;
+        match self.endpoint.handle(now, event) {
+            Some(Incoming::Request { request, reply_to, deadline, .. }) => match request {
                 Request::Coordinator(request) => self.serve(request, reply_to, deadline),
-                _ => self.context.caller.reply(reply_to, Err(Refusal::Elsewhere)),
+                _ => caller.reply(reply_to, Err(Refusal::Elsewhere)),
+            },
+            Some(Incoming::Drain) if caller.layout().coordinators().len() > 1 => {
+                self.context.spawn(async |context| context.caller.sleep(LINGER).await);
             }
+            _ => {}
         }
         Ok(())
     }

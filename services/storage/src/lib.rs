@@ -15,7 +15,7 @@ mod turn;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use sextant_calls::{Caller, Endpoint, Incoming, ReplyTo, Setup};
+use sextant_calls::{Caller, Endpoint, Incoming, LINGER, ReplyTo, Setup};
 use sextant_protocol::{
     Event, Halt, Layout, Message, NodeId, NodeStatus, Now, Outbox, PartitionId, PartitionRequest,
     Refusal, ReplicaStatus, Reply, Request, Service,
@@ -28,10 +28,6 @@ use crate::partition::cradle::Range;
 
 /// How often leaders look at deadlines, old marks and background work.
 const CHORE_INTERVAL: Duration = Duration::from_millis(50);
-
-/// After its last handover a stopping node stays this long, to turn away requests that were already
-/// on their way. If it vanished instead, their senders could not know that they had not run.
-const LINGER: Duration = Duration::from_millis(200);
 
 type Result<T> = std::result::Result<T, Halt>;
 

@@ -20,6 +20,10 @@ use crate::{Caller, GRACE, ReplyTo, Setup};
 /// Deadlines are checked no more often than this, because each check visits every wait.
 const TIMER_RESOLUTION: Duration = Duration::from_millis(2);
 
+/// A stopping service stays this long after it has given its work away, to turn back requests that
+/// were on their way. If it vanished instead, their senders could not know that they had not run.
+pub const LINGER: Duration = Duration::from_millis(200);
+
 /// An event that is the service's own business.
 #[derive(Debug)]
 pub enum Incoming {

@@ -17,7 +17,7 @@ mod leader;
 mod split;
 
 pub use caller::{Caller, ReplyTo};
-pub use endpoint::{Endpoint, Incoming};
+pub use endpoint::{Endpoint, Incoming, LINGER};
 pub use job::Job;
 pub use leader::{GRACE, failure};
 pub use split::{Part, split};
