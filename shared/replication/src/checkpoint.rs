@@ -13,9 +13,10 @@
 
 use std::sync::Arc;
 
+use crate::cached_store::Ticket;
 use crate::groups::Groups;
 use crate::metrics::METRICS;
-use crate::node::{Node, Pressure, Ticket};
+use crate::node::{Node, Pressure};
 use crate::rows::Key;
 use crate::state::State;
 use crate::{GroupId, Job, Slot};
@@ -75,20 +76,20 @@ impl Checkpoint {
                 self.waiting = groups.iter().map(|replica| replica.group).collect();
                 self.continue_sweeping(groups, node);
             }
-            Step::Writing(slot, ticket) if node.jobs.is_finished(ticket) => {
+            Step::Writing(slot, ticket) if node.store.is_finished(ticket) => {
                 if let Some(state) = state_in(groups, slot) {
                     state.finish_writing();
                 }
                 self.continue_sweeping(groups, node);
             }
-            Step::Sealing(ticket) if node.jobs.is_finished(ticket) => self.finish(groups, node),
+            Step::Sealing(ticket) if node.store.is_finished(ticket) => self.finish(groups, node),
             _ => {}
         }
     }
 
     pub fn synced(&mut self, node: &mut Node) {
         self.step = match std::mem::take(&mut self.step) {
-            Step::AwaitingSync(slot, job) => Step::Writing(slot, node.begin(job)),
+            Step::AwaitingSync(slot, job) => Step::Writing(slot, node.store.begin(job)),
             other => other,
         };
     }
@@ -111,7 +112,7 @@ impl Checkpoint {
         self.seals.retain(|(slot, _)| state_in(groups, *slot).is_some());
         self.step = match self.seals.is_empty() {
             true => Step::Idle,
-            false => Step::Sealing(node.begin(Job::Seal(self.seals.clone()))),
+            false => Step::Sealing(node.store.begin(Job::Seal(self.seals.clone()))),
         };
     }
 

@@ -8,7 +8,6 @@ mod engine_log;
 mod folder;
 mod log_files;
 mod memory;
-mod row_cache;
 mod sled_panics;
 mod sled_rows;
 mod sled_store;
@@ -140,9 +139,6 @@ pub trait Store {
 
     /// The keys of a `Write` must not be read again until it has finished.
     fn begin(&mut self, job: Job);
-
-    /// So much memory is free for a cache, until this is said again.
-    fn lend_memory(&mut self, _bytes: usize) {}
 
     /// How many jobs have finished since the store was opened.
     fn finished(&mut self) -> Result<u64, Fault>;

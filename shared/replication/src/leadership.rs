@@ -11,10 +11,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use raft::RawNode;
 
+use crate::cached_store::CachedStore;
 use crate::journal::Journal;
 use crate::rows::Rows;
 use crate::state::State;
-use crate::{Round, Settings, Store, View};
+use crate::{Round, Settings, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
@@ -172,7 +173,7 @@ impl Leadership {
 pub struct Leader<'a> {
     pub(crate) leadership: &'a mut Leadership,
     pub(crate) state: &'a State,
-    pub(crate) store: &'a dyn Store,
+    pub(crate) store: &'a CachedStore,
     pub(crate) limit_bytes: usize,
     pub(crate) is_node_congested: bool,
 }

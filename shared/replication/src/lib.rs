@@ -12,6 +12,7 @@
 //! [`Replicas::leader`], [`Replicas::turn`], send the output, and if [`Replicas::needs_sync`] then
 //! [`Replicas::sync`] and turn again; otherwise sleep until [`Replicas::wake_at`].
 
+mod cached_store;
 mod checkpoint;
 mod content;
 mod disk;

@@ -12,6 +12,9 @@ pub(crate) struct Metrics {
     pub leader_changes: IntCounter,
     pub replica_lag: IntGauge,
     pub write_behind_bytes: IntGauge,
+    pub cached_gets: IntCounter,
+    pub cached_batches: IntCounter,
+    pub cache_misses: IntCounter,
     pub checkpoints: IntCounter,
     pub snapshots_sent: IntCounter,
     pub snapshots_installed: IntCounter,
@@ -42,6 +45,18 @@ fn register() -> prometheus::Result<Metrics> {
         write_behind_bytes: register_int_gauge!(
             "sextant_write_behind_bytes",
             "Applied writes that are held in memory until a checkpoint"
+        )?,
+        cached_gets: register_int_counter!(
+            "sextant_row_cache_gets_total",
+            "Reads by key that the row cache answered"
+        )?,
+        cached_batches: register_int_counter!(
+            "sextant_row_cache_batches_total",
+            "Batches of up to 16 rows that scans took from the row cache"
+        )?,
+        cache_misses: register_int_counter!(
+            "sextant_row_cache_misses_total",
+            "Reads by key, and scans, that went on from the row cache to the store"
         )?,
         checkpoints: register_int_counter!(
             "sextant_checkpoints_total",

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
+use crate::cached_store::CachedStore;
 use crate::journal::SharedLog;
 use crate::outbox::Outbox;
 use crate::roster::Roster;
-use crate::{Disk, Fault, Group, Job, MemberId, Settings, Slot, Store};
+use crate::{Disk, Fault, Group, MemberId, Settings, Slot};
 
 /// How far checkpoints have fallen behind the writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,14 +63,13 @@ pub(crate) struct Node {
     pub log: SharedLog,
     /// Nothing is kept, so there is nothing to sync and nowhere to checkpoint to.
     pub is_volatile: bool,
-    pub store: Box<dyn Store>,
+    pub store: CachedStore,
     /// The highest that any slot has had.
     pub generation: u32,
     pub snapshots_in: Permits,
     pub snapshots_out: Permits,
     /// When the chunks received so far will have been paid for at the rate of copying.
     pub copying_until: Duration,
-    pub jobs: Jobs,
     /// Slots to remove once the log durably says that they are not current.
     pub stale_slots: Vec<Slot>,
 }
@@ -81,26 +81,6 @@ pub(crate) struct Permits(Rc<()>);
 impl Permits {
     pub fn take(&self, limit: usize) -> Option<Rc<()>> {
         (Rc::strong_count(&self.0) <= limit.max(1)).then(|| self.0.clone())
-    }
-}
-
-/// Names a job that was given to the store.
-#[derive(Clone, Copy)]
-pub(crate) struct Ticket(u64);
-
-#[derive(Default)]
-pub(crate) struct Jobs {
-    begun: u64,
-    finished: u64,
-}
-
-impl Jobs {
-    pub fn is_finished(&self, ticket: Ticket) -> bool {
-        ticket.0 <= self.finished
-    }
-
-    pub fn is_idle(&self) -> bool {
-        self.finished == self.begun
     }
 }
 
@@ -131,26 +111,12 @@ impl Node {
             pressure: Pressure::Low,
             log,
             is_volatile,
-            store: disk.store,
+            store: CachedStore::new(disk.store),
             generation: 0,
             snapshots_in: Permits::default(),
             snapshots_out: Permits::default(),
             copying_until: now,
-            jobs: Jobs::default(),
             stale_slots: Vec::new(),
         })
-    }
-
-    pub fn begin(&mut self, job: Job) -> Ticket {
-        self.store.begin(job);
-        self.jobs.begun += 1;
-        Ticket(self.jobs.begun)
-    }
-
-    pub fn poll_store(&mut self) -> Result<(), Fault> {
-        if !self.jobs.is_idle() {
-            self.jobs.finished = self.store.finished()?;
-        }
-        Ok(())
     }
 }

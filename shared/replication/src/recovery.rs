@@ -86,7 +86,7 @@ pub(crate) fn recover(node: &mut Node) -> Result<Groups, Fault> {
 
 /// The store's slots, if each that the log relies on is sealed as far as the log says.
 fn check_store(held: &BTreeMap<GroupId, Saved>, node: &Node) -> Result<BTreeMap<Slot, u64>, Fault> {
-    let slots = node.store.slots()?;
+    let slots = node.store.uncached().slots()?;
     for (group, saved) in held {
         let Some(slot) = saved.slot(*group) else { continue };
         let (sealed, group) = (slots.get(&slot).copied().unwrap_or(0), group.0);
@@ -148,7 +148,7 @@ pub(crate) fn revive(
                 membership =
                     later.filter(|it| it.version() > membership.version()).unwrap_or(membership);
                 if let Some(state) = &mut state {
-                    state.apply(&entry, &*node.store)?;
+                    state.apply(&entry, node.store.uncached())?;
                 }
             }
             journal.append(entry);

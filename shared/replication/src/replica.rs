@@ -285,7 +285,7 @@ impl Replica {
 
     fn apply(&mut self, entry: &Entry, node: &mut Node) -> Result<(), Fault> {
         if let Some(state) = &mut self.state {
-            state.apply(entry, &*node.store)?;
+            state.apply(entry, node.store.uncached())?;
         }
         match Content::of(&entry.data) {
             Some(Content::Membership(it)) => {

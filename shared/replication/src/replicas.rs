@@ -118,7 +118,7 @@ impl Replicas {
     pub fn turn(&mut self, now: Duration, output: &mut Output) -> Result<(), Fault> {
         self.guarded(|Replicas { groups, node, checkpoint, next_tick, .. }| {
             node.now = now;
-            node.poll_store()?;
+            node.store.poll()?;
             let is_tick = now >= *next_tick;
             if is_tick {
                 *next_tick = now + node.settings.tick;
@@ -179,7 +179,7 @@ impl Replicas {
         if node.roster.has_mail() || self.checkpoint.is_due(node) || self.fault.is_some() {
             return Duration::ZERO;
         }
-        let poll = (!node.jobs.is_idle()).then(|| node.now + node.settings.store_poll);
+        let poll = (!node.store.is_idle()).then(|| node.now + node.settings.store_poll);
         let due = self.groups.active().filter_map(|replica| replica.due(node));
         due.chain(poll).chain(node.outbox.due()).fold(self.next_tick, Duration::min)
     }
@@ -192,7 +192,7 @@ impl Replicas {
     /// The committed state, which may be stale. `None` if this node has none that may be served.
     pub fn applied(&self, group: GroupId) -> Option<View<'_>> {
         let state = self.groups.get(group)?.state.as_ref()?;
-        let view = View { unapplied: None, state, store: &*self.node.store };
+        let view = View { unapplied: None, state, store: &self.node.store };
         (state.is_whole() && self.fault.is_none()).then_some(view)
     }
 

@@ -17,7 +17,7 @@ pub(crate) type Range<'a> = btree_map::Range<'a, RowKey, Option<Bytes>>;
 
 /// A key with its first eight bytes as a number. Those hold a hash, so they settle nearly every
 /// comparison without a call.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct RowKey {
     head: u64,
     /// Most fit inline, which spares a search one cache miss for each comparison.
@@ -25,7 +25,7 @@ pub(crate) struct RowKey {
 }
 
 impl RowKey {
-    fn new(key: &[u8]) -> RowKey {
+    pub fn new(key: &[u8]) -> RowKey {
         let head = key
             .first_chunk()
             .copied()

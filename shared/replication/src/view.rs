@@ -3,17 +3,18 @@
 use bytes::Bytes;
 use smallvec::SmallVec;
 
+use crate::cached_store::CachedStore;
 use crate::leadership::Unapplied;
 use crate::rows::{Key, Range, Rows, cost};
 use crate::state::State;
-use crate::{Fault, Store};
+use crate::{Cursor, Fault};
 
 /// A group's keys at one moment. Nothing changes while it is borrowed.
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     pub(crate) unapplied: Option<&'a Unapplied>,
     pub(crate) state: &'a State,
-    pub(crate) store: &'a dyn Store,
+    pub(crate) store: &'a CachedStore,
 }
 
 impl<'a> View<'a> {
@@ -42,10 +43,13 @@ impl<'a> View<'a> {
         if start >= end {
             return Ok(());
         }
-        self.merge(start, Some(end), forward, visit)
+        let stored = || self.store.scan(self.state.slot, start, end, forward);
+        let mut stored = self.state.is_stored.then(stored).transpose()?;
+        self.merge(stored.as_mut(), start, Some(end), forward, visit)
     }
 
     /// Visits about `limit_bytes` of rows from `start` on, and says where the next piece starts.
+    /// It reads past the cache, so scrubbing checks what is really stored.
     pub(crate) fn piece(
         &self,
         start: &[u8],
@@ -53,7 +57,9 @@ impl<'a> View<'a> {
         mut visit: impl FnMut(&[u8], &[u8]),
     ) -> Result<Option<Key>, Fault> {
         let (mut bytes, mut resume_at) = (0, None);
-        self.merge(start, None, true, &mut |key, value| {
+        let stored = || self.store.uncached().scan(self.state.slot, start, None, true);
+        let mut stored = self.state.is_stored.then(stored).transpose()?;
+        self.merge(stored.as_deref_mut(), start, None, true, &mut |key, value| {
             if bytes > limit_bytes {
                 resume_at = Some(Key::from_slice(key));
             } else {
@@ -67,6 +73,7 @@ impl<'a> View<'a> {
 
     fn merge(
         &self,
+        mut stored: Option<&mut (impl Cursor + ?Sized)>,
         start: &[u8],
         end: Option<&[u8]>,
         forward: bool,
@@ -75,8 +82,6 @@ impl<'a> View<'a> {
         let precedes = |a: &[u8], b: &[u8]| if forward { a < b } else { a > b };
         let mut layers: SmallVec<[Walk; 4]> =
             self.layers().filter_map(|layer| Walk::new(layer.range(start, end), forward)).collect();
-        let stored = || self.store.scan(self.state.slot, start, end, forward);
-        let mut stored = self.state.is_stored.then(stored).transpose()?;
         loop {
             // Among equal keys the first, which is the newest, wins.
             let heads = layers.iter().filter_map(|layer| layer.head);

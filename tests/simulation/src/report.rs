@@ -77,6 +77,8 @@ const PATHS: &[(&str, &str)] = &[
     ("ledger records removed", "sextant_ledger_removals_total"),
     ("elections won", "sextant_leader_changes_total"),
     ("checkpoints", "sextant_checkpoints_total"),
+    ("gets from the row cache", "sextant_row_cache_gets_total"),
+    ("batches from the row cache", "sextant_row_cache_batches_total"),
     ("snapshots installed", "sextant_snapshots_installed_total"),
     ("splits", "sextant_splits_total"),
     ("rotten replicas rebuilt", "sextant_scrub_mismatches_total"),

@@ -120,8 +120,8 @@ impl Statement {
     ) -> ApiResult<(Step<'static>, Answer)> {
         // Only a SELECT by itself can have a filter.
         let filters = operation == "ExecuteStatement" || !self.is_select();
-        let tests = self.clause.as_ref().map_or(0, |clause| clause.logic.required().count());
-        let may_be_one_item = filters || tests <= table.key.attributes().count();
+        let tests = || self.clause.as_ref().map_or(0, |clause| clause.logic.required().count());
+        let may_be_one_item = filters || tests() <= table.key.attributes().count();
         let (named, key) = (self.named(), if may_be_one_item { self.key(table)? } else { None });
         let key = key.ok_or_else(|| match self.verb {
             Verb::Select(_) => Invalid(format!("Select statements within {operation} must specify the primary key in the where clause.")),

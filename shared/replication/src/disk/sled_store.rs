@@ -3,7 +3,6 @@
 //! sled reads pages only when they are needed, so damage may show at any time. It then stops the
 //! node, and leaves a note in the store's folder so that the next start knows.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::fs;
 use std::io::ErrorKind;
@@ -14,10 +13,8 @@ use bytes::Bytes;
 use sled::{Db, IVec};
 
 use super::folder::{Folder, make_private_folder};
-use super::row_cache::RowCache;
 use super::sled_panics::noting_panics;
 use super::sled_rows::{self, Error, SEGMENT_BYTES, SledKey};
-use crate::view::fetch;
 use crate::{Cursor, Fault, Job, Slot, Store};
 
 const DAMAGE_NOTE: &str = "DAMAGED";
@@ -29,7 +26,6 @@ pub(super) struct SledStore {
     /// The fault, if the store was found damaged when it was opened.
     open: Result<Open, Fault>,
     cache_bytes: u64,
-    rows: RefCell<RowCache>,
     folder: Arc<Folder>,
 }
 
@@ -59,7 +55,7 @@ impl SledStore {
             Err(fault) if !matches!(fault, Fault::DamagedStore(_)) => return Err(fault),
             open => open,
         };
-        Ok(SledStore { open, cache_bytes, rows: RefCell::new(RowCache::new()), folder })
+        Ok(SledStore { open, cache_bytes, folder })
     }
 
     fn shared(&self) -> Result<&Shared, Fault> {
@@ -250,16 +246,11 @@ impl Store for SledStore {
     }
 
     fn get(&self, slot: Slot, key: &[u8]) -> Result<Option<Bytes>, Fault> {
-        let (shared, row_key) = (self.shared()?, sled_rows::row_key(slot, key));
-        let mut rows = self.rows.borrow_mut();
-        if let Some(value) = rows.get(&row_key) {
-            return Ok(Some(fetch(value)));
-        }
-        let packed = shared.db.get(&row_key).map_err(|error| shared.fault(error))?;
+        let shared = self.shared()?;
+        let packed = shared.db.get(sled_rows::row_key(slot, key));
+        let packed = packed.map_err(|error| shared.fault(error))?;
         let value = packed.map(|packed| sled_rows::unpack(&shared.db, slot, key, packed));
-        let value = value.transpose().map_err(|error| shared.fault(error))?;
-        rows.set(&row_key, value.as_ref());
-        Ok(value)
+        value.transpose().map_err(|error| shared.fault(error))
     }
 
     fn scan(
@@ -286,18 +277,7 @@ impl Store for SledStore {
     }
 
     fn begin(&mut self, job: Job) {
-        if let Job::Write { slot, rows } = &job {
-            for (key, value) in rows.iter() {
-                // A slice of a snapshot's packet would keep all of that alive.
-                let kept = value.filter(|value| value.is_unique());
-                self.rows.get_mut().set(&sled_rows::row_key(*slot, key), kept);
-            }
-        }
         self.order(Order::Do(job));
-    }
-
-    fn lend_memory(&mut self, bytes: usize) {
-        self.rows.get_mut().fit(bytes);
     }
 
     fn finished(&mut self) -> Result<u64, Fault> {

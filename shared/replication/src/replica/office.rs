@@ -90,7 +90,7 @@ impl Replica {
         self.leads_in(term).then_some(Leader {
             leadership: self.office.leadership.as_mut()?,
             state: self.state.as_ref()?,
-            store: &*node.store,
+            store: &node.store,
             limit_bytes: node.settings.unapplied_bytes,
             is_node_congested: node.pressure >= Pressure::High,
         })

@@ -99,7 +99,7 @@ impl Replica {
         else {
             return Ok(());
         };
-        let view = View { unapplied: None, state, store: &*node.store };
+        let view = View { unapplied: None, state, store: &node.store };
         let mut hasher = crc32fast::Hasher::new();
         // The next piece starts right after the last key that was hashed. At the next key that this
         // replica has, one that it lacks could lie between two pieces.

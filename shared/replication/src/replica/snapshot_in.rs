@@ -14,9 +14,10 @@ use raft::eraftpb::{self, MessageType};
 
 use super::Replica;
 use super::snapshot_out::PATIENCE;
+use crate::cached_store::Ticket;
 use crate::membership::Membership;
 use crate::metrics::METRICS;
-use crate::node::{Node, Ticket};
+use crate::node::Node;
 use crate::rows::{self, Rows};
 use crate::state::State;
 use crate::wire::{Chunk, MAX_NUMBER, Message, Position, Receipt, TransferId};
@@ -53,7 +54,7 @@ impl Intake {
 
     pub fn due(&self, node: &Node) -> Option<Duration> {
         let receiving = self.receiving.as_ref()?;
-        node.jobs.is_finished(receiving.ticket?).then_some(receiving.paid_at)
+        node.store.is_finished(receiving.ticket?).then_some(receiving.paid_at)
     }
 
     pub fn abandon(&mut self, node: &mut Node) {
@@ -117,9 +118,10 @@ impl Replica {
             rows.insert(key, value.map(|value| packet.slice_ref(value)));
         }
         let slot = receiving.slot;
-        receiving.ticket = Some(node.begin(Job::Write { slot, rows: Arc::new(rows) }));
+        receiving.ticket = Some(node.store.begin(Job::Write { slot, rows: Arc::new(rows) }));
         if chunk.whole_at.is_some() {
-            receiving.ticket = Some(node.begin(Job::Seal(vec![(slot, receiving.start.index)])));
+            receiving.ticket =
+                Some(node.store.begin(Job::Seal(vec![(slot, receiving.start.index)])));
         }
         let seconds = chunk.rows.0.len() as f64 / node.settings.copy_bytes_per_second.max(1) as f64;
         node.copying_until = node.copying_until.max(node.now) + Duration::from_secs_f64(seconds);
@@ -208,7 +210,7 @@ impl Replica {
             let limit_bytes = node.settings.chunk_bytes as u64;
             while state.applied < passed {
                 for entry in self.raft.store().read(state.applied + 1, passed + 1, limit_bytes)? {
-                    state.apply(&entry, &*node.store)?;
+                    state.apply(&entry, node.store.uncached())?;
                 }
             }
         } else {

@@ -101,7 +101,7 @@ impl Replica {
     fn send_next_chunk(&mut self, peer: usize, node: &mut Node) -> Result<(), Fault> {
         let (address, peer) = (self.address(), &mut self.peers[peer]);
         if let (Some(sending), Some(state)) = (&mut peer.sending, &self.state) {
-            let view = View { unapplied: None, state, store: &*node.store };
+            let view = View { unapplied: None, state, store: &node.store };
             sending.read_chunk(view, node.settings.chunk_bytes)?;
             sending.send(peer.id, address, node);
         }

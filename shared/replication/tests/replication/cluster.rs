@@ -59,6 +59,24 @@ pub fn contents(view: View) -> Contents {
     contents
 }
 
+pub fn scan(
+    view: View,
+    start: &[u8],
+    end: &[u8],
+    forward: bool,
+    limit: usize,
+) -> Vec<(Vec<u8>, Bytes)> {
+    let mut rows = Vec::new();
+    let mut visit = |key: &[u8], value| {
+        // A visitor may read, too.
+        assert_eq!(view.get(key).unwrap().as_ref(), Some(&value));
+        rows.push((key.to_vec(), value));
+        rows.len() < limit
+    };
+    view.scan(start, end, forward, &mut visit).unwrap();
+    rows
+}
+
 impl Cluster {
     /// Group `g` prefers node `g`, and then the following ones.
     pub fn new(nodes: usize, groups: usize, settings: Settings, seed: u64) -> Cluster {

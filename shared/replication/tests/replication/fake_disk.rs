@@ -22,6 +22,7 @@ pub struct Platter {
     pub is_store_stalled: bool,
     pub syncs: usize,
     pub log_reads: usize,
+    pub store_reads: usize,
     pub rows_written: usize,
     pub seals: usize,
 }
@@ -128,6 +129,7 @@ impl Store for FakeDisk {
     }
 
     fn get(&self, slot: Slot, key: &[u8]) -> Result<Option<Bytes>, Fault> {
+        self.0.borrow_mut().store_reads += 1;
         Ok(self.0.borrow().visible.rows.get(&(slot, key.into())).cloned())
     }
 
@@ -138,7 +140,8 @@ impl Store for FakeDisk {
         end: Option<&[u8]>,
         forward: bool,
     ) -> Result<Box<dyn Cursor + '_>, Fault> {
-        let platter = self.0.borrow();
+        let mut platter = self.0.borrow_mut();
+        platter.store_reads += 1;
         let mut rows: Vec<_> = (platter.visible.rows.range((slot, start.into())..))
             .take_while(|((of, key), _)| *of == slot && end.is_none_or(|end| &key[..] < end))
             .map(|((_, key), value)| (key.clone(), value.clone()))

@@ -10,7 +10,7 @@ use sextant_replication::{
     Disk, Fault, Group, MemberId, Notice, Output, Replicas, Settings, Urgency, View,
 };
 
-use crate::cluster::{Contents, GROUP, contents};
+use crate::cluster::{Contents, GROUP, contents, scan};
 
 pub struct Solo {
     pub replicas: Replicas,
@@ -75,22 +75,6 @@ pub fn files(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
         false => vec![(path.clone(), fs::read(path).unwrap())],
     };
     paths.into_iter().flat_map(read).collect()
-}
-
-fn scan(
-    view: View,
-    start: &[u8],
-    end: &[u8],
-    forward: bool,
-    limit: usize,
-) -> Vec<(Vec<u8>, Bytes)> {
-    let mut rows = Vec::new();
-    let mut visit = |key: &[u8], value| {
-        rows.push((key.to_vec(), value));
-        rows.len() < limit
-    };
-    view.scan(start, end, forward, &mut visit).unwrap();
-    rows
 }
 
 #[test]

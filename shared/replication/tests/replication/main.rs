@@ -1,5 +1,6 @@
 //! Replication through its public face: on simulated disks and links, and on real files.
 
+mod caching;
 mod chaos;
 mod cluster;
 mod damage;

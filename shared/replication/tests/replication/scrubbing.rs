@@ -69,7 +69,7 @@ fn rot_that_a_leader_has_passed_on_is_mended_and_no_sound_replica_is_thrown_away
             }
             for _ in 0..PASSES_MS / 10 {
                 cluster.run(10);
-                let states = (0..6).filter(|n| cluster.applied(*n, GROUP).is_some());
+                let states = (0..6).filter(|n| cluster.replicas(*n).applied(GROUP).is_some());
                 assert!(states.count() >= 4, "{copies:?}");
             }
             assert_eq!(cluster.converge(GROUP).len(), KEYS + 1, "{copies:?}");
