@@ -53,19 +53,21 @@ def contention(sextant: Path, loadtest: Path) -> None:
         waiting, cancelling = (median(list(runs), "per_second") for runs in zip(*pairs))
         print(f"10 hot items: {waiting:.0f} a second, and {cancelling:.0f} when conflicts cancel: {waiting / cancelling:.2f}x")
 
-        def reads_beside(server: Server, hot_items: int) -> dict[str, Any]:
-            with server.loading(loadtest, f"{writes} {hot_items}") as writers:
+        def reads_beside(written: Server, hot_items: int, read: Server) -> dict[str, Any]:
+            with written.loading(loadtest, f"{writes} {hot_items}") as writers:
                 time.sleep(0.5)
-                report = server.load(loadtest, reads)
+                report = read.load(loadtest, reads)
                 report_of(writers)
             return report
 
         cancels.load(loadtest, reads)
-        besides = [(waits, 50_000), (cancels, 10), (waits, 10)]
+        # The last reads from a cluster that nobody writes to, so it shows what sharing the cores costs.
+        besides = [(waits, 50_000, waits), (cancels, 10, cancels), (waits, 10, waits), (waits, 10, cancels)]
         rounds = [[waits.load(loadtest, reads), *(reads_beside(*it) for it in besides)] for _ in range(5)]
-        alone, calm, cancelled, hot = (median(list(runs), "p99_ms") for runs in zip(*rounds))
+        alone, calm, cancelled, hot, apart = (median(list(runs), "p99_ms") for runs in zip(*rounds))
         print(f"p99 of other reads: {hot:.1f} ms beside 10 hot items, and {cancelled:.1f} if conflicts cancel")
         print(f"It is {calm:.1f} ms beside the same writers when they seldom meet, and {alone:.1f} with no writers")
+        print(f"It is {apart:.1f} ms from another cluster, which shares only the machine with the hot writers")
     require(waiting >= 2 * cancelling and hot <= 2 * min(calm, cancelled), "waiting is not twice as fast, or reads suffer")
 
 
