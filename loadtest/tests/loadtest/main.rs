@@ -115,6 +115,8 @@ fn a_correct_server_passes_though_answers_are_lost_and_calls_retried() {
 
 #[test]
 fn each_broken_promise_is_told_and_its_history_saved() {
+    // Most lost deletes are overwritten unseen, so a shorter run may hold no anomaly to find.
+    let calls = CALLS.replace("--calls 400", "--calls 1600");
     for (fault, story) in [
         (Fault::LosesWrites, "Lost write"),
         (Fault::IgnoresTokens, "Doubled write"),
@@ -122,7 +124,7 @@ fn each_broken_promise_is_told_and_its_history_saved() {
         (Fault::AppliesRefusedWrites, "Refused write is visible"),
         (Fault::LosesDeletes, "No serial order"),
     ] {
-        let (ran, _, folder) = against(fault, &format!("{CALLS} --verify"));
+        let (ran, _, folder) = against(fault, &format!("{calls} --verify"));
         assert!(ran.status == 3 && ran.printed.contains(story), "{fault:?}: {}", ran.printed);
         let again = run(
             &folder,

@@ -147,9 +147,7 @@ impl State {
             return Some(json!({"__type": "ConditionalCheckFailedException"}));
         }
         self.writes += 1;
-        // Most lost deletes are overwritten unseen, so one in five could escape a short run.
-        let strikes = self.writes.is_multiple_of(5) || self.fault == Fault::LosesDeletes;
-        let fault = if strikes { self.fault } else { Fault::None };
+        let fault = if self.writes.is_multiple_of(5) { self.fault } else { Fault::None };
         let applied = match fault {
             Fault::LosesWrites | Fault::Conflicts => &[],
             Fault::LosesDeletes if parts.iter().any(|(name, _)| *name == "Delete") => &[],
