@@ -1,7 +1,7 @@
 //! Some of the store's rows, in order, and the ranges in which they are all that it has.
 //!
 //! Room is made as by a clock: a hand goes round the rows in key order, and takes those that have
-//! not been read since it last came by. So one pass over a large table leaves the busy rows alone.
+//! not been read since it last came by. So the rows in steady use are the last to go.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
