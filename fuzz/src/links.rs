@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use sextant_replication::{
-    Change, Disk, Entry, Fault, Group, GroupId, Log, MemberId, Output, Replicas, Settings,
+    Change, Disk, Entry, Fault, Group, GroupId, Log, MemberId, Output, Replicas, Settings, Writing,
 };
 use sextant_transport::{decode, encode};
 
@@ -31,8 +31,8 @@ impl Log for BlankLog {
         Ok(Vec::new())
     }
 
-    fn write(&mut self, _: Vec<Change>) -> Result<(), Fault> {
-        Ok(())
+    fn write(&mut self, _: Vec<Change>) -> Writing {
+        Box::pin(async { Ok(()) })
     }
 }
 

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use sextant_calls::{Caller, ReplyTo};
 use sextant_protocol::{Load, NodeId, PartitionId, PartitionRequest, Refusal};
-use sextant_replication::{GroupId, Replicas, Round, View};
+use sextant_replication::{GroupId, Replicas, RollCall, Round, View};
 
 use crate::Result;
+use crate::answers::Answers;
 use crate::catalog::Catalog;
 use crate::partition::Partition;
 use crate::partition::cradle::{self, Range};
-use crate::turn::{Answers, Turn};
+use crate::turn::Turn;
 
 /// With this many answers waiting for a quorum, requests are refused.
 const MAX_ANSWERS: usize = 32_768;
@@ -69,7 +70,7 @@ impl Leadership {
             tenure,
             caller: caller.clone(),
             role,
-            answers: Answers::new(),
+            answers: Answers::default(),
             settled: Round::default(),
             stage: Stage::Serving,
         }))
@@ -151,9 +152,11 @@ impl Leadership {
 
     pub fn settle(&mut self, round: Round) {
         self.settled = round;
-        while let Some((_, to, reply)) = self.answers.pop_front_if(|answer| answer.0 <= round) {
-            self.caller.reply(to, Ok(reply));
-        }
+        self.answers.after_round.send_through(&self.caller, round);
+    }
+
+    pub fn confirm(&mut self, roll_call: RollCall) {
+        self.answers.after_roll_call.send_through(&self.caller, roll_call);
     }
 
     /// Sends the answers that were waiting for more than a quorum, and moves a handover on.
@@ -185,9 +188,7 @@ impl Leadership {
 
     pub fn end(mut self) {
         self.role.abandon(&self.caller);
-        for (_, to, _) in self.answers {
-            self.caller.reply(to, Err(Refusal::Lost));
-        }
+        self.answers.abandon(&self.caller);
     }
 
     pub fn term(&self) -> u64 {

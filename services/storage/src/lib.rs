@@ -2,9 +2,11 @@
 //!
 //! Only a leader evaluates anything. It reads its own view of a group, which includes what it has
 //! proposed, and stages puts and deletes. An answer is queued behind a *barrier* and leaves once a
-//! quorum holds all that the operation saw and wrote. All else that a leader knows is in memory and
-//! dies with its term; the next leader starts from the replicated records alone.
+//! quorum holds all that the operation saw and wrote. A read that saw nothing unsettled only waits
+//! for a *roll call*, which proves that this node still leads. All else that a leader knows is in
+//! memory and dies with its term; the next leader starts from the replicated records alone.
 
+mod answers;
 mod catalog;
 mod leadership;
 mod metrics;
@@ -13,6 +15,7 @@ mod records;
 mod turn;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use sextant_calls::{Caller, Endpoint, Incoming, LINGER, ReplyTo, Setup};
@@ -183,6 +186,11 @@ impl Storage {
                     self.read_layout()?;
                 }
             }
+            Notice::Confirmed { group, roll_call } => {
+                if let Some(leadership) = self.leading.get_mut(&PartitionId(group.0)) {
+                    leadership.confirm(roll_call);
+                }
+            }
             Notice::HandOverWanted { group } => {
                 if let Some(leadership) = self.leading.get_mut(&PartitionId(group.0)) {
                     leadership.wind_down();
@@ -286,12 +294,12 @@ impl Service for Storage {
         Some(self.caller.layout())
     }
 
-    fn needs_sync(&self) -> bool {
-        self.replicas.needs_sync()
+    fn begin_sync(&mut self) -> bool {
+        self.replicas.begin_sync()
     }
 
-    fn sync(&mut self) -> Result<()> {
-        Ok(self.replicas.sync()?)
+    fn poll_sync(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
+        self.replicas.poll_sync(context).map_err(Halt::from)
     }
 
     fn is_drained(&self) -> bool {

@@ -1,13 +1,10 @@
 //! What a leader's rules act through.
 
-use std::collections::VecDeque;
-
 use sextant_calls::{Caller, ReplyTo};
 use sextant_protocol::{Refusal, Reply};
-use sextant_replication::{Leader, Round, Urgency};
+use sextant_replication::{Leader, Urgency};
 
-/// Answers in the order of the rounds that they wait for.
-pub(crate) type Answers = VecDeque<(Round, ReplyTo, Reply)>;
+use crate::answers::Answers;
 
 pub(crate) struct Turn<'a> {
     pub log: Leader<'a>,
@@ -25,7 +22,17 @@ impl Turn<'_> {
     /// A lazy answer is one that no client waits for, so it may ride on the next batch.
     pub fn answer_with(&mut self, urgency: Urgency, to: ReplyTo, reply: Reply) {
         let round = self.log.barrier(urgency);
-        self.answers.push_back((round, to, reply));
+        self.answers.after_round.push(round, to, reply);
+    }
+
+    /// Rule 3 for a read. If none of its keys is unsettled, a quorum holds all that it saw already,
+    /// and it need not wait for the writes of others.
+    pub fn answer_read(&mut self, saw_unsettled: bool, to: ReplyTo, reply: Reply) {
+        if saw_unsettled {
+            self.answer(to, reply);
+        } else {
+            self.answers.after_roll_call.push(self.log.roll_call(), to, reply);
+        }
     }
 
     /// For a reply that only makes its caller try again, and so needs no confirming.

@@ -1,6 +1,7 @@
 //! The shape of a service: events and time in, messages out, and no I/O of its own. The binary and
 //! the simulation drive the same code through this trait.
 
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -39,8 +40,8 @@ pub type Outbox = Vec<(NodeId, Message)>;
 /// The machine failed the service, which must stop without another word.
 pub type Halt = Box<dyn std::error::Error + Send + Sync>;
 
-/// A host repeats: `handle` all events that are ready, `turn`, send the outbox, and then either
-/// `sync` and turn again, or sleep until the next event or `wake_at`.
+/// A host repeats: `handle` all events that are ready, `turn`, send the outbox, and `begin_sync`.
+/// Then it sleeps until the next event, `wake_at`, or the end of the sync.
 pub trait Service {
     fn handle(&mut self, now: Now, event: Event) -> Result<(), Halt>;
 
@@ -55,13 +56,14 @@ pub trait Service {
         None
     }
 
-    fn needs_sync(&self) -> bool {
+    /// Starts to make the log durable if that is needed and not under way, and says whether it did.
+    fn begin_sync(&mut self) -> bool {
         false
     }
 
-    /// Blocks until the log is durable.
-    fn sync(&mut self) -> Result<(), Halt> {
-        Ok(())
+    /// Ready when a sync has ended, after which a turn is due.
+    fn poll_sync(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Halt>> {
+        Poll::Pending
     }
 
     /// Whether, after [`Event::Drain`], stopping would fail no request.

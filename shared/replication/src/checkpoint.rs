@@ -34,6 +34,7 @@ enum Step {
     #[default]
     Idle,
     AwaitingSync(Slot, Job),
+    Syncing(Slot, Job),
     Writing(Slot, Ticket),
     Sealing(Ticket),
 }
@@ -87,9 +88,17 @@ impl Checkpoint {
         }
     }
 
+    /// A write that was under way when a piece was taken may have too low a commit index for it.
+    pub fn sync_began(&mut self) {
+        self.step = match std::mem::take(&mut self.step) {
+            Step::AwaitingSync(slot, job) => Step::Syncing(slot, job),
+            other => other,
+        };
+    }
+
     pub fn synced(&mut self, node: &mut Node) {
         self.step = match std::mem::take(&mut self.step) {
-            Step::AwaitingSync(slot, job) => Step::Writing(slot, node.store.begin(job)),
+            Step::Syncing(slot, job) => Step::Writing(slot, node.store.begin(job)),
             other => other,
         };
     }

@@ -7,6 +7,7 @@ mod direct;
 mod engine_log;
 mod folder;
 mod log_files;
+mod log_thread;
 mod memory;
 mod sled_panics;
 mod sled_rows;
@@ -18,9 +19,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::future::LocalBoxFuture;
 
 use self::engine_log::EngineLog;
 use self::folder::Folder;
+use self::log_thread::LogThread;
 use self::sled_store::SledStore;
 use crate::{Fault, GroupId, Rows};
 
@@ -36,7 +39,7 @@ impl Disk {
     /// A folder of another identity or of a newer format is refused, untouched.
     pub fn open(folder: impl AsRef<Path>, identity: &str, cache_bytes: u64) -> Result<Disk, Fault> {
         let folder = Arc::new(Folder::open(folder.as_ref(), identity)?);
-        let log = Box::new(EngineLog::open(folder.clone())?);
+        let log = Box::new(LogThread::start(EngineLog::open(folder.clone())?)?);
         Ok(Disk { log, store: Box::new(SledStore::open(folder, cache_bytes)?) })
     }
 
@@ -80,6 +83,9 @@ impl Change {
     }
 }
 
+/// A write to the log that is under way.
+pub type Writing = LocalBoxFuture<'static, Result<(), Fault>>;
+
 pub trait Log {
     /// The state in the group's latest change.
     fn state(&self, group: GroupId) -> Result<Option<Vec<u8>>, Fault>;
@@ -87,8 +93,9 @@ pub trait Log {
     /// The entries of `low..high`.
     fn read(&self, group: GroupId, low: u64, high: u64) -> Result<Vec<Entry>, Fault>;
 
-    /// Writes and syncs. After an error or a crash, all of the changes are there or none is.
-    fn write(&mut self, changes: Vec<Change>) -> Result<(), Fault>;
+    /// Writes and syncs. After an error or a crash, all of the changes are there or none is. Until
+    /// it has ended, no other write begins and none of its entries is read.
+    fn write(&mut self, changes: Vec<Change>) -> Writing;
 
     /// True for a log that keeps nothing. It is never written, and no checkpoint is made.
     fn is_volatile(&self) -> bool {

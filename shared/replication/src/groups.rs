@@ -61,7 +61,7 @@ impl Groups {
         self.held.insert(replica.group, Box::new(replica));
     }
 
-    /// Whether a replica's removal has yet to reach the log.
+    /// Whether a replica's removal has yet to be given to the log.
     pub fn is_being_removed(&self, group: GroupId) -> bool {
         self.unsynced_tombstones.iter().any(|change| change.group == group)
     }
@@ -110,15 +110,15 @@ impl Groups {
 
     pub fn take_changes(&mut self) -> Vec<Change> {
         let mut changes = std::mem::take(&mut self.unsynced_tombstones);
-        self.for_each_unsynced(|replica| changes.push(replica.take_change()));
+        self.for_each_active(|replica| {
+            changes.extend(replica.needs_sync.then(|| replica.take_change()))
+        });
         changes
     }
 
-    pub fn for_each_unsynced(&mut self, mut visit: impl FnMut(&mut Replica)) {
+    pub fn for_each_active(&mut self, mut visit: impl FnMut(&mut Replica)) {
         for group in &self.active {
-            if let Some(replica) = self.held.get_mut(group).filter(|replica| replica.needs_sync) {
-                visit(replica);
-            }
+            visit(self.held.get_mut(group).expect("only held groups are active"));
         }
     }
 }

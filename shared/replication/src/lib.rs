@@ -9,8 +9,8 @@
 //! snapshot may be scanned while writes go on, because replaying the log makes either whole.
 //!
 //! The host's loop is: [`Replicas::receive`] what has arrived, stage writes through
-//! [`Replicas::leader`], [`Replicas::turn`], send the output, and if [`Replicas::needs_sync`] then
-//! [`Replicas::sync`] and turn again; otherwise sleep until [`Replicas::wake_at`].
+//! [`Replicas::leader`], [`Replicas::turn`], send the output, and [`Replicas::begin_sync`]. Then sleep
+//! until [`Replicas::wake_at`], or until [`Replicas::poll_sync`] is ready.
 
 mod cached_store;
 mod checkpoint;
@@ -29,6 +29,7 @@ mod recovery;
 mod replica;
 mod replicas;
 pub mod rescue;
+mod roll_calls;
 mod roster;
 mod rows;
 mod settings;
@@ -40,7 +41,7 @@ mod wire;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-pub use disk::{Change, Cursor, Disk, Entry, Job, Log, Slot, Store};
+pub use disk::{Change, Cursor, Disk, Entry, Job, Log, Slot, Store, Writing};
 pub use fault::Fault;
 pub use leadership::{Leader, Urgency};
 pub use membership::Voter;
@@ -61,6 +62,10 @@ pub struct MemberId(pub u64);
 /// Names a barrier. A group's rounds start at 1 and settle in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Round(pub u64);
+
+/// Names a proof that a leader still leads. A group's start at 1 and are answered in order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RollCall(pub u64);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Group {
@@ -83,11 +88,13 @@ pub struct Output {
 pub enum Notice {
     /// This node leads, and has applied all that earlier leaders committed.
     Leading { group: GroupId, term: u64 },
-    /// Staged writes are gone, and rounds that have not settled never will. Writes that were
-    /// already proposed may yet be committed.
+    /// Staged writes are gone, and the rounds and roll calls that are still open never end. Writes
+    /// that were already proposed may yet be committed.
     Deposed { group: GroupId },
     /// This round and all lower ones have settled.
     Settled { group: GroupId, round: Round },
+    /// A quorum has answered this roll call, and with it all lower ones.
+    Confirmed { group: GroupId, roll_call: RollCall },
     /// Another member should lead. Take no more requests, let the rounds settle, and call
     /// [`Replicas::hand_over`].
     HandOverWanted { group: GroupId },

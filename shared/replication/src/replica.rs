@@ -13,6 +13,7 @@ mod reshape;
 mod scrub;
 mod snapshot_in;
 mod snapshot_out;
+mod syncing;
 
 use std::time::Duration;
 
@@ -25,15 +26,15 @@ pub(crate) use self::reshape::Wish;
 use self::scrub::Scrub;
 use self::snapshot_in::Intake;
 use self::snapshot_out::Sending;
+use self::syncing::Waiting;
 use crate::content::Content;
 use crate::groups::Tombstone;
 use crate::journal::Journal;
 use crate::membership::Membership;
 use crate::node::{Node, Pressure};
-use crate::recovery::{Record, Saved};
 use crate::state::State;
 use crate::wire::Address;
-use crate::{Change, Entry, Fault, GroupId, Notice, Status, Voter};
+use crate::{Entry, Fault, GroupId, Notice, Status, Voter};
 
 /// How many appends a follower may leave unanswered before its leader sends it no more.
 const APPENDS_IN_FLIGHT: usize = 16;
@@ -81,10 +82,12 @@ pub(crate) struct Replica {
     pub counted_bytes: (usize, usize),
     /// Something has happened that the next turn must look at.
     pub has_news: bool,
+    /// It has something for the next write to the log.
     pub needs_sync: bool,
-    last_ready: u64,
-    /// Messages that wait for the sync.
-    held: Vec<eraftpb::Message>,
+    next_write: Waiting,
+    current_write: Option<Waiting>,
+    /// Messages whose promises the log now keeps.
+    cleared: Vec<eraftpb::Message>,
     /// The latest acknowledgement that waits for checkpoints to catch up.
     withheld: Option<eraftpb::Message>,
     election: Election,
@@ -137,8 +140,9 @@ impl Replica {
             // What was read at the start may have been written by a process that died before it
             // could sync.
             needs_sync: true,
-            last_ready: 0,
-            held: Vec::new(),
+            next_write: Waiting::default(),
+            current_write: None,
+            cleared: Vec::new(),
             withheld: None,
             office: Office::default(),
             intake: Intake::default(),
@@ -200,6 +204,7 @@ impl Replica {
     /// Whether it may need a turn or a sync before the next tick, even if nothing touches it.
     pub fn is_busy(&self, node: &Node) -> bool {
         self.needs_sync
+            || self.is_syncing()
             || self.withheld.is_some()
             || self.intake.is_active()
             || self.due(node).is_some()
@@ -302,9 +307,8 @@ impl Replica {
     fn handle_ready(&mut self, node: &mut Node) -> Result<(), Fault> {
         let mut ready = self.raft.ready();
         self.needs_sync |= ready.must_sync();
-        self.last_ready = ready.number();
         self.send_as_leader(&ready.take_messages(), node);
-        self.held.append(&mut ready.take_persisted_messages());
+        let (number, promises) = (ready.number(), self.promises(ready.take_persisted_messages()));
         let journal = self.raft.mut_store();
         for entry in ready.take_entries() {
             journal.append(Entry::from_raft(entry));
@@ -319,13 +323,8 @@ impl Replica {
             self.office.confirm(&read.request_ctx);
         }
         self.raft.advance_append_async(ready);
-        if !self.needs_sync {
-            self.raft.on_persist_ready(self.last_ready);
-        }
-        // Raft counts a snapshot as applied at once, but refuses to hear so before it is synced.
-        if self.raft.raft.raft_log.persisted >= self.raft.store().floor().index {
-            self.raft.advance_apply();
-        }
+        self.await_log(number, promises);
+        self.report_applied();
         self.release_messages(node);
         Ok(())
     }
@@ -341,25 +340,6 @@ impl Replica {
         self.raft.mut_store().evict(through);
     }
 
-    /// What the next write to the log must hold for this group.
-    pub fn take_change(&mut self) -> Change {
-        let (state, journal) = (self.state.as_ref(), self.raft.mut_store());
-        let saved = Saved {
-            term: journal.hard_state.term,
-            vote: journal.hard_state.vote,
-            commit: journal.hard_state.commit,
-            floor: journal.floor(),
-            last: journal.last(),
-            epoch: self.epoch,
-            membership: self.membership.clone(),
-            generation: state.map(|state| state.slot.generation),
-            checkpoint: state.map_or(0, |state| state.checkpoint),
-            whole_at: state.map_or(0, |state| state.whole_at),
-        };
-        let change = Change::of_state(self.group, saved.floor.index, &Record::Held(saved));
-        Change { entries: journal.take_unwritten(), ..change }
-    }
-
     pub fn doom(&mut self, as_of: u64) {
         self.doomed_at = Some(as_of);
         self.step_down();
@@ -373,20 +353,6 @@ impl Replica {
         let (raft, version) =
             (&self.raft.raft, (self.membership.epoch, self.doomed_at.unwrap_or(0)));
         (Tombstone { version, term: raft.term, vote: raft.vote }, raft.store().last())
-    }
-
-    pub fn synced(&mut self) {
-        self.needs_sync = false;
-        self.has_news = true;
-        self.raft.on_persist_ready(self.last_ready);
-        self.raft.advance_apply();
-    }
-
-    /// For a node that keeps no log.
-    pub fn skip_sync(&mut self) {
-        let applied = self.applied();
-        self.raft.mut_store().truncate(applied);
-        self.synced();
     }
 
     /// Drops the entries that a checkpoint has covered. A leader keeps those that its peers still

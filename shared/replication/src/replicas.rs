@@ -1,6 +1,8 @@
 //! All the groups of one node, driven by one loop and made durable by one sync.
 
 use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,7 +16,8 @@ use crate::replica::Replica;
 use crate::rescue::{self, Order, Report};
 use crate::wire::{self, Envelope, Message};
 use crate::{
-    Disk, Fault, Group, GroupId, Leader, MemberId, Output, Settings, Status, View, Voter, recovery,
+    Disk, Fault, Group, GroupId, Leader, MemberId, Output, Settings, Slot, Status, View, Voter,
+    Writing, recovery,
 };
 
 pub struct Replicas {
@@ -23,8 +26,17 @@ pub struct Replicas {
     placement: Placement,
     checkpoint: Checkpoint,
     next_tick: Duration,
+    sync: Option<RunningSync>,
     /// After a fault, what is in memory may be ahead of the disk for good.
     fault: Option<Fault>,
+}
+
+struct RunningSync {
+    writing: Writing,
+    /// It records that these are not current.
+    stale_slots: Vec<Slot>,
+    /// The node's count of ticks when it began.
+    began_in_tick: usize,
 }
 
 impl Replicas {
@@ -52,7 +64,15 @@ impl Replicas {
             placement.found_cluster(&mut groups, &mut node)?;
         }
         let checkpoint = Checkpoint::default();
-        Ok(Replicas { groups, node, placement, checkpoint, next_tick: now, fault: None })
+        Ok(Replicas {
+            groups,
+            node,
+            placement,
+            checkpoint,
+            next_tick: now,
+            sync: None,
+            fault: None,
+        })
     }
 
     /// Says where every group of the cluster is wanted, and in which zone each node is. Leaders
@@ -116,6 +136,12 @@ impl Replicas {
 
     /// Ticks, proposes what is staged, readies entries for the log and applies what is committed.
     pub fn turn(&mut self, now: Duration, output: &mut Output) -> Result<(), Fault> {
+        // A node whose disk hangs must fall silent, so that others take over what it leads.
+        let has_taken_a_tick = |sync: &RunningSync| sync.began_in_tick < self.node.ticks;
+        if now >= self.next_tick && self.sync.as_ref().is_some_and(has_taken_a_tick) {
+            // The tick stays due, for a turn that knows the time.
+            return self.wait_for_sync();
+        }
         self.guarded(|Replicas { groups, node, checkpoint, next_tick, .. }| {
             node.now = now;
             node.store.poll()?;
@@ -136,7 +162,7 @@ impl Replicas {
             if node.is_volatile {
                 while groups.needs_sync() {
                     groups.take_changes();
-                    groups.for_each_unsynced(Replica::skip_sync);
+                    groups.for_each_active(Replica::skip_sync);
                     groups.turn(false, node, &mut output.notices)?;
                 }
                 node.roster.needs_sync = false;
@@ -151,26 +177,52 @@ impl Replicas {
         })
     }
 
-    pub fn needs_sync(&self) -> bool {
-        self.node.roster.needs_sync || self.groups.needs_sync()
+    /// Begins one write and sync for all groups, and says so, unless none is needed or one is under
+    /// way. Send the output first.
+    pub fn begin_sync(&mut self) -> bool {
+        let Replicas { groups, node, checkpoint, sync, fault, .. } = self;
+        if sync.is_some() || fault.is_some() || !node.roster.needs_sync && !groups.needs_sync() {
+            return false;
+        }
+        let mut changes = groups.take_changes();
+        changes.extend(node.roster.take_change());
+        checkpoint.sync_began();
+        *sync = Some(RunningSync {
+            writing: node.log.borrow_mut().write(changes),
+            stale_slots: std::mem::take(&mut node.stale_slots),
+            began_in_tick: node.ticks,
+        });
+        true
     }
 
-    /// One blocking write and sync for all groups. Send the output first, and turn afterwards.
-    pub fn sync(&mut self) -> Result<(), Fault> {
-        self.guarded(|Replicas { groups, node, checkpoint, .. }| {
-            let mut changes = groups.take_changes();
-            changes.extend(node.roster.take_change());
-            if changes.is_empty() {
-                return Ok(());
-            }
-            node.log.borrow_mut().write(changes)?;
-            groups.for_each_unsynced(Replica::synced);
+    /// Ready once for each sync, unless a turn has waited for it. Turn afterwards.
+    pub fn poll_sync(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Fault>> {
+        let Some(sync) = &mut self.sync else { return Poll::Pending };
+        let written = ready!(sync.writing.as_mut().poll(context));
+        let stale_slots = std::mem::take(&mut sync.stale_slots);
+        self.sync = None;
+        Poll::Ready(self.guarded(|Replicas { groups, node, checkpoint, .. }| {
+            written?;
+            node.roster.is_syncing = false;
+            groups.for_each_active(Replica::synced);
             checkpoint.synced(node);
-            for slot in node.stale_slots.drain(..) {
-                node.store.remove(slot);
-            }
+            stale_slots.into_iter().for_each(|slot| node.store.remove(slot));
             Ok(())
-        })
+        }))
+    }
+
+    fn wait_for_sync(&mut self) -> Result<(), Fault> {
+        match self.sync {
+            Some(_) => futures::executor::block_on(poll_fn(|context| self.poll_sync(context))),
+            None => self.guarded(|_| Ok(())),
+        }
+    }
+
+    /// Blocks until all that has been accepted is in the log.
+    pub fn sync(&mut self) -> Result<(), Fault> {
+        self.wait_for_sync()?;
+        self.begin_sync();
+        self.wait_for_sync()
     }
 
     /// When to turn next if nothing arrives. It is in the past if there is work to do.

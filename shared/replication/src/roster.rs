@@ -34,6 +34,8 @@ struct Record {
 pub(crate) struct Roster {
     record: Record,
     pub needs_sync: bool,
+    /// The record is in the write that is under way.
+    pub is_syncing: bool,
     /// The nodes of the founding groups, and those of them that have said that they are empty.
     first_nodes: BTreeSet<MemberId>,
     empty_nodes: BTreeMap<MemberId, Voter>,
@@ -77,6 +79,7 @@ impl Roster {
         Ok(Roster {
             record,
             needs_sync: true,
+            is_syncing: false,
             acquaintances: first_nodes.clone(),
             has_listened: first_nodes.len() == 1,
             first_nodes,
@@ -178,7 +181,7 @@ impl Roster {
 
     /// Nothing is said before it is in the log.
     pub fn has_mail(&self) -> bool {
-        !self.needs_sync && (self.should_ask || !self.owed_greetings.is_empty())
+        !self.needs_sync && !self.is_syncing && (self.should_ask || !self.owed_greetings.is_empty())
     }
 
     pub fn send_mail(&mut self, links_up: &BTreeSet<MemberId>, outbox: &mut Outbox) {
@@ -199,6 +202,7 @@ impl Roster {
     }
 
     pub fn take_change(&mut self) -> Option<Change> {
-        std::mem::take(&mut self.needs_sync).then(|| Change::of_state(NODE_RECORD, 0, &self.record))
+        self.is_syncing = std::mem::take(&mut self.needs_sync);
+        self.is_syncing.then(|| Change::of_state(NODE_RECORD, 0, &self.record))
     }
 }

@@ -2,9 +2,9 @@
 //!
 //! The host is one task. Each time it is woken it makes one pass: it gathers all that is ready,
 //! turns its services until they have nothing more to tell each other, writes to its links, and only
-//! then syncs, so that peers work on a batch while this node's disk does. Whatever arrives during a
-//! sync is gathered by the next pass and shares the next sync. That is the whole of group commit,
-//! and it needs no timer.
+//! then begins a sync, so that peers work on a batch while this node's disk does. Passes go on
+//! during a sync, and all that they accept shares the next. That is the whole of group commit, and
+//! it needs no timer.
 //!
 //! Spawn the host as a task of a single-threaded runtime. It then runs after all the connections
 //! that one wake-up made readable, and sees their requests as one batch.
@@ -55,6 +55,11 @@ impl Guest {
     fn handle(&mut self, now: Now, event: Event) -> Result<(), Halt> {
         self.stirred = true;
         self.service.handle(now, event)
+    }
+
+    fn poll_sync(&mut self, context: &mut Context<'_>) -> Result<(), Halt> {
+        self.stirred |= self.service.poll_sync(context)?.is_ready();
+        Ok(())
     }
 }
 
@@ -156,18 +161,14 @@ impl Host {
             links.tick(&mut self.events);
             self.next_tick = now.elapsed + TICK;
         }
+        self.guests.iter_mut().try_for_each(|guest| guest.poll_sync(context))?;
         self.settle(context, now)?;
-
-        let mut synced = false;
-        for guest in self.guests.iter_mut().filter(|guest| guest.service.needs_sync()) {
-            guest.service.sync()?;
-            guest.stirred = true;
-            synced = true;
+        for guest in &mut self.guests {
+            if guest.service.begin_sync() {
+                guest.poll_sync(context)?;
+            }
+            more |= guest.stirred;
         }
-        if synced {
-            self.settle(context, self.clock.now())?;
-        }
-        more |= self.guests.iter().any(|guest| guest.stirred || guest.service.needs_sync());
         Ok(more || !self.events.is_empty())
     }
 

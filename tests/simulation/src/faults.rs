@@ -180,18 +180,19 @@ impl<'a> Saboteur<'a> {
         if !self.lie_in_wait(calls).await {
             return;
         }
-        let kinds = if self.config.shape == Shape::Solo { 11 } else { 25 };
+        let kinds = if self.config.shape == Shape::Solo { 12 } else { 27 };
         match self.random.u32(..kinds) {
             0..5 => self.crash().await,
             5..8 => self.pause().await,
             8 | 9 => self.break_a_disk().await,
             10 => self.shift_a_clock("clock jumps"),
-            11..15 => self.partition().await,
-            15..20 => self.meddle().await,
-            20 => self.reset_links(),
-            21 if self.config.upheaval.loss.is_none() => self.roll_back_a_store().await,
-            22 => self.oversleep().await,
-            23 => self.strand_marks().await,
+            11 | 12 => self.slow_disks().await,
+            13..17 => self.partition().await,
+            17..22 => self.meddle().await,
+            22 => self.reset_links(),
+            23 if self.config.upheaval.loss.is_none() => self.roll_back_a_store().await,
+            24 => self.oversleep().await,
+            25 => self.strand_marks().await,
             _ => {
                 let pid = self.any_storage_node();
                 self.restart(pid).await;
@@ -248,6 +249,19 @@ impl<'a> Saboteur<'a> {
             self.last_a_while().await;
             self.sim.cluster().platter(pid).is_full = false;
         }
+    }
+
+    /// Elections, snapshots and checkpoints then fall within a sync.
+    async fn slow_disks(&mut self) {
+        self.sim.count("slow disks");
+        let all = self.sim.cluster().all(Role::stores);
+        let victims = if self.random.bool() { all } else { vec![self.any_storage_node()] };
+        for &pid in &victims {
+            let extra = self.random.between(ms(0), self.config.settings.tick);
+            self.sim.cluster().slow_disk(pid, extra);
+        }
+        self.last_a_while().await;
+        victims.iter().for_each(|&pid| self.sim.cluster().slow_disk(pid, ms(0)));
     }
 
     /// It is always the same node's, since some replica has to be left to rebuild from.

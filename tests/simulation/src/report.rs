@@ -27,6 +27,7 @@ const FAULTS: &[&str] = &[
     "unsynced writes torn",
     "failed syncs",
     "full disks",
+    "slow disks",
     "halts on a disk error",
     "stores rolled back",
     "disks wiped",

@@ -183,9 +183,15 @@ impl Partition {
             }
             for Marked { key, intent, superseded } in items {
                 self.lanes.leave(&key, timestamp);
-                let (true, Intent::Write(new)) = (ending != Ending::Abort, intent) else {
+                let Intent::Write(new) = intent else { continue };
+                if ending == Ending::Abort || superseded || new.is_none() {
+                    // No row may change, and yet a read relies on this batch. If it is lost, the
+                    // mark is back, and the audit or the write that overruled it may be gone.
+                    turn.log.unsettle(key.bytes().clone());
+                }
+                if ending == Ending::Abort {
                     continue;
-                };
+                }
                 self.thomas.seal(&key, timestamp);
                 if superseded {
                     metrics::THOMAS_DISCARDS.inc();

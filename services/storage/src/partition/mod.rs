@@ -171,7 +171,7 @@ impl Partition {
             Asked::Release { timestamp, hold } => {
                 let kept = self.holds.get(&timestamp).is_some_and(|held| held.name == hold);
                 self.finish(turn, timestamp, Ending::Abort)?;
-                turn.answer(to, Reply::Flag(kept));
+                turn.answer_read(false, to, Reply::Flag(kept));
                 return Ok(());
             }
             Asked::Decide { key, timestamp, verdict } => {

@@ -57,6 +57,12 @@ impl Operation {
         self.kind == Kind::Local(LocalKind::Plain) && !self.writes()
     }
 
+    /// Unlike a transaction of checks, which leaves a mark or a record in the ledger.
+    pub fn only_reads(&self) -> bool {
+        self.is_plain_read()
+            || matches!(self.kind, Kind::Hold | Kind::Local(LocalKind::ReadTransaction))
+    }
+
     pub fn blind_keys(&self) -> impl Iterator<Item = &ItemKey> {
         self.steps.iter().filter(|step| step.access == Access::Blind).map(Step::key)
     }

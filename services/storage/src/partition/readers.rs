@@ -153,7 +153,7 @@ impl Partition {
         }
         // Even a read that needs no confirmed leader shows only what is committed.
         if unsettled || read.is_consistent() {
-            turn.answer(to, reply);
+            turn.answer_read(unsettled, to, reply);
         } else {
             turn.bounce(to, reply);
         }

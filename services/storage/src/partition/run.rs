@@ -69,6 +69,10 @@ impl Partition {
         }
         if unseen {
             self.thomas.defer(turn, &operation, reply);
+        } else if operation.only_reads() {
+            let mut keys = operation.steps.iter().map(|step| step.key().as_bytes());
+            let unsettled = keys.any(|key| turn.log.is_key_unsettled(key));
+            turn.answer_read(unsettled, operation.to, reply);
         } else {
             turn.answer(operation.to, reply);
         }

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use sextant_calls::Setup;
@@ -107,8 +108,9 @@ impl Node {
         self.elapsed += STEP;
         let mut outbox = Vec::new();
         self.storage.turn(Node::at(self.elapsed), &mut outbox).unwrap();
-        if self.storage.needs_sync() {
-            self.storage.sync().unwrap();
+        if self.storage.begin_sync() {
+            let synced = self.storage.poll_sync(&mut Context::from_waker(Waker::noop()));
+            assert!(matches!(synced, Poll::Ready(Ok(()))));
         }
         for (to, message) in outbox {
             match message {

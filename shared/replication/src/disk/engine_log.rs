@@ -11,7 +11,7 @@ use super::folder::Folder;
 use super::log_files::{Cut, LogFiles};
 use super::stamp::{Stamp, Witness};
 use crate::metrics::METRICS;
-use crate::{Change, Entry, Fault, GroupId, Log};
+use crate::{Change, Entry, Fault, GroupId};
 
 /// Each group is a region of raft-engine's, and the stamp has one that no group can have.
 const STAMP_REGION: u64 = 1 << 32;
@@ -139,18 +139,16 @@ impl EngineLog {
         self.batch.put(region, KEY.to_vec(), change.state)?;
         Ok(truncates)
     }
-}
 
-impl Log for EngineLog {
-    fn is_replacement(&self) -> bool {
+    pub fn is_replacement(&self) -> bool {
         self.folder.aside().exists()
     }
 
-    fn state(&self, group: GroupId) -> Result<Option<Vec<u8>>, Fault> {
-        Ok(self.engine.get(group.0.into(), KEY))
+    pub fn state(&self, group: GroupId) -> Option<Vec<u8>> {
+        self.engine.get(group.0.into(), KEY)
     }
 
-    fn read(&self, group: GroupId, low: u64, high: u64) -> Result<Vec<Entry>, Fault> {
+    pub fn read(&self, group: GroupId, low: u64, high: u64) -> Result<Vec<Entry>, Fault> {
         let mut entries = Vec::new();
         self.engine
             .fetch_entries_to::<RaftEntries>(group.0.into(), low, high, None, &mut entries)
@@ -159,7 +157,7 @@ impl Log for EngineLog {
     }
 
     /// raft-engine panics if the sync itself fails, which stops the node as a fault would.
-    fn write(&mut self, changes: Vec<Change>) -> Result<(), Fault> {
+    pub fn write(&mut self, changes: Vec<Change>) -> Result<(), Fault> {
         #[expect(clippy::disallowed_methods, reason = "only a metric depends on it")]
         let started = Instant::now();
         let failed = |error| fault("write the log", error);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use crate::{Change, Cursor, Entry, Fault, GroupId, Job, Log, Slot, Store};
+use crate::{Change, Cursor, Entry, Fault, GroupId, Job, Log, Slot, Store, Writing};
 
 pub(super) struct Nothing;
 
@@ -22,8 +22,8 @@ impl Log for Nothing {
         no_disk()
     }
 
-    fn write(&mut self, _: Vec<Change>) -> Result<(), Fault> {
-        Ok(())
+    fn write(&mut self, _: Vec<Change>) -> Writing {
+        Box::pin(async { Ok(()) })
     }
 
     fn is_volatile(&self) -> bool {

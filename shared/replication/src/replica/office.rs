@@ -11,7 +11,7 @@ use super::{Peer, Replica};
 use crate::leadership::Leadership;
 use crate::metrics::METRICS;
 use crate::node::{Node, Pressure};
-use crate::{Leader, Notice, Round, Settings, Voter};
+use crate::{Leader, Notice, RollCall, Round, Settings, Voter};
 
 #[derive(Default)]
 pub(super) struct Office {
@@ -19,8 +19,8 @@ pub(super) struct Office {
     term: u64,
     leadership: Option<Leadership>,
     hand_over: HandOver,
-    /// Rounds go on rising from one leadership to the next.
-    rounds_used: u64,
+    /// Rounds and roll calls go on rising from one leadership to the next.
+    used: (Round, RollCall),
     failed_hand_overs: u32,
     /// It has handed over, and has yet to hear from anyone who took over.
     awaits_successor: bool,
@@ -72,7 +72,7 @@ impl Office {
 
     pub fn confirm(&mut self, context: &[u8]) {
         if let Some(leadership) = &mut self.leadership {
-            leadership.confirm(context);
+            leadership.roll_calls.hear(context);
         }
     }
 }
@@ -115,10 +115,10 @@ impl Replica {
             // A successor that cannot reach a quorum unseats its leader and then loses, every time.
             let failed_hand_overs =
                 self.office.awaits_successor.then_some(self.office.failed_hand_overs);
-            let rounds_used = self.office.rounds_used;
+            let used = self.office.used;
             self.peers.iter_mut().for_each(|peer| peer.joined_at = 0);
             let recent_commits = [self.raft.raft.raft_log.last_index(); 2];
-            self.office = Office { term, rounds_used, recent_commits, ..Office::default() };
+            self.office = Office { term, used, recent_commits, ..Office::default() };
             if let Some(failed_before) = failed_hand_overs {
                 self.office.failed_hand_overs = failed_before;
                 self.office.put_off_hand_over(node);
@@ -130,7 +130,8 @@ impl Replica {
             && self.membership.vacancies.is_empty()
             && applied == self.raft.raft.raft_log.last_index()
         {
-            self.office.leadership = Some(Leadership::new(Round(self.office.rounds_used + 1)));
+            let (round, roll_call) = self.office.used;
+            self.office.leadership = Some(Leadership::new(Round(round.0 + 1), roll_call));
             notices.push(Notice::Leading { group, term });
         }
         let is_leaving = self.office.is_leaving();
@@ -146,6 +147,8 @@ impl Replica {
             settled = leadership.settle(applied).or(settled);
         }
         notices.extend(settled.map(|round| Notice::Settled { group, round }));
+        let confirmed = leadership.roll_calls.take_news();
+        notices.extend(confirmed.map(|roll_call| Notice::Confirmed { group, roll_call }));
         if self.office.hand_over == HandOver::Unwanted
             && self.office.ticks_until_retry == 0
             && self.successor(node, self.wants_to_leave(node)).is_some()
@@ -158,7 +161,7 @@ impl Replica {
     fn leave_office(&mut self, notices: &mut Vec<Notice>) {
         self.office.hand_over = HandOver::Unwanted;
         if let Some(leadership) = self.office.leadership.take() {
-            self.office.rounds_used = leadership.open_round.0;
+            self.office.used = (leadership.open_round, leadership.roll_calls.last());
             notices.push(Notice::Deposed { group: self.group });
         }
     }
@@ -199,7 +202,7 @@ impl Replica {
         }
         self.has_news = true;
         if let Some(leadership) = &mut self.office.leadership {
-            leadership.flush(&mut self.raft);
+            leadership.flush_all(&mut self.raft);
         }
         let anyone = self.wants_to_leave(node) || self.office.hand_over == HandOver::Unwanted;
         let successor = self.successor(node, anyone);

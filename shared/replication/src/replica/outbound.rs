@@ -6,7 +6,8 @@
 //! is slow, the spare ones are sent theirs sooner, and make the quorum.
 //!
 //! A follower's or candidate's messages make promises, so they are held until all that the replica
-//! has accepted is in the log.
+//! has accepted is in the log. The answer to a heartbeat promises nothing. It says that no later
+//! term has been seen so far, and leaves at once so that reads need not wait for the disk.
 
 use raft::ProgressState;
 use raft::eraftpb::{self, MessageType};
@@ -63,15 +64,22 @@ impl Replica {
         spare
     }
 
+    /// Those of a follower's or candidate's messages that must wait for the log. It clears the rest.
+    pub(super) fn promises(
+        &mut self,
+        mut messages: Vec<eraftpb::Message>,
+    ) -> Vec<eraftpb::Message> {
+        let is_free = |it: &mut eraftpb::Message| it.msg_type == MessageType::MsgHeartbeatResponse;
+        self.cleared.extend(messages.extract_if(.., is_free));
+        messages
+    }
+
     pub(super) fn release_messages(&mut self, node: &mut Node) {
         let pushes_back = node.pressure >= Pressure::High;
         if let Some(message) = self.withheld.take_if(|_| !pushes_back) {
             self.send(&message, node);
         }
-        if self.needs_sync {
-            return;
-        }
-        for message in std::mem::take(&mut self.held) {
+        for message in std::mem::take(&mut self.cleared) {
             if pushes_back && message.msg_type == MessageType::MsgAppendResponse {
                 self.withheld = Some(message);
             } else {

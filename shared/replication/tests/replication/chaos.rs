@@ -8,7 +8,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use bytes::Bytes;
-use sextant_replication::{GroupId, Notice, Round, Settings, Urgency};
+use sextant_replication::{GroupId, Notice, RollCall, Round, Settings, Urgency};
 
 use crate::cluster::{Cluster, Contents, contents, tiny};
 
@@ -18,6 +18,7 @@ const SEAL: &[u8] = b"m";
 #[derive(Debug, Default)]
 struct Counts {
     acknowledged: usize,
+    roll_calls: usize,
     crashes: usize,
     checkpoints: usize,
     snapshots: usize,
@@ -35,11 +36,27 @@ struct History {
     highest_acknowledged: u64,
 }
 
-/// A barrier, with what was read before it and what had been acknowledged by then.
+#[derive(Clone, Copy)]
+enum Awaited {
+    Round(Round),
+    RollCall(RollCall),
+}
+
+impl Awaited {
+    fn is_met_by(self, reached: Awaited) -> bool {
+        match (self, reached) {
+            (Awaited::Round(own), Awaited::Round(reached)) => own <= reached,
+            (Awaited::RollCall(own), Awaited::RollCall(reached)) => own <= reached,
+            _ => false,
+        }
+    }
+}
+
+/// A barrier or a roll call, with what was read before it and what had been acknowledged by then.
 struct Call {
     node: usize,
     group: GroupId,
-    round: Round,
+    awaited: Awaited,
     seal: Seal,
     at_least: u64,
 }
@@ -92,9 +109,15 @@ impl Run {
             seal = (seal.0 + 1, digest(&contents));
             leader.put(SEAL.into(), postcard::to_stdvec(&seal).unwrap().into());
         }
-        let round = leader.barrier(if random.bool() { Urgency::Now } else { Urgency::Lazy });
+        let urgency = if random.bool() { Urgency::Now } else { Urgency::Lazy };
+        let (round, roll_call) =
+            (leader.barrier(urgency), random.bool().then(|| leader.roll_call()));
         let at_least = self.histories[group.0 as usize].highest_acknowledged;
-        self.calls.push(Call { node, group, round, seal, at_least });
+        self.calls.push(Call { node, group, awaited: Awaited::Round(round), seal, at_least });
+        if let Some(awaited) = roll_call.map(Awaited::RollCall) {
+            let seal = seal_of(&self.cluster.applied(node, group).unwrap());
+            self.calls.push(Call { node, group, awaited, seal, at_least });
+        }
     }
 
     fn step(&mut self, counts: &mut Counts) {
@@ -102,24 +125,30 @@ impl Run {
         for (n, node) in self.cluster.nodes.iter_mut().enumerate() {
             assert_eq!(node.fault, None);
             for notice in node.notices.drain(..) {
-                match notice {
+                let (group, reached) = match notice {
+                    Notice::Settled { group, round } => (group, Awaited::Round(round)),
+                    Notice::Confirmed { group, roll_call } => (group, Awaited::RollCall(roll_call)),
                     Notice::Deposed { group } => {
-                        self.calls.retain(|c| (c.node, c.group) != (n, group))
+                        self.calls.retain(|c| (c.node, c.group) != (n, group));
+                        continue;
                     }
-                    Notice::Settled { group, round } => {
-                        let settles =
-                            |c: &mut Call| (c.node, c.group) == (n, group) && c.round <= round;
-                        for call in self.calls.extract_if(.., settles) {
-                            assert!(call.seal.0 >= call.at_least, "a stale read, or a lost write");
-                            let history = &mut self.histories[group.0 as usize];
-                            history.saw_committed(call.seal);
-                            history.highest_acknowledged =
-                                call.seal.0.max(history.highest_acknowledged);
-                            counts.acknowledged += 1;
-                        }
+                    Notice::HandOverWanted { .. } => {
+                        counts.hand_overs += 1;
+                        continue;
                     }
-                    Notice::HandOverWanted { .. } => counts.hand_overs += 1,
-                    Notice::Leading { .. } => {}
+                    Notice::Leading { .. } => continue,
+                };
+                let ends =
+                    |c: &mut Call| (c.node, c.group) == (n, group) && c.awaited.is_met_by(reached);
+                for call in self.calls.extract_if(.., ends) {
+                    assert!(call.seal.0 >= call.at_least, "a stale read, or a lost write");
+                    let history = &mut self.histories[group.0 as usize];
+                    history.saw_committed(call.seal);
+                    history.highest_acknowledged = call.seal.0.max(history.highest_acknowledged);
+                    match reached {
+                        Awaited::Round(_) => counts.acknowledged += 1,
+                        Awaited::RollCall(_) => counts.roll_calls += 1,
+                    }
                 }
             }
         }
@@ -142,6 +171,7 @@ impl Run {
     fn restart_all(&mut self) {
         for n in 0..self.cluster.nodes.len() {
             self.cluster.nodes[n].is_paused = false;
+            self.cluster.nodes[n].is_disk_slow = false;
             if self.cluster.nodes[n].replicas.is_none() {
                 self.cluster.start(n).unwrap();
                 self.inspect(n);
@@ -152,7 +182,7 @@ impl Run {
     fn disturb(&mut self, counts: &mut Counts) {
         let size = self.cluster.nodes.len();
         let (n, other) = (self.cluster.random.usize(..size), self.cluster.random.usize(..size));
-        match self.cluster.random.u8(..16) {
+        match self.cluster.random.u8(..18) {
             0..3 => self.crash(n, counts),
             3 => {
                 (0..size).for_each(|n| self.crash(n, counts));
@@ -168,6 +198,7 @@ impl Run {
             6 => drop(self.cluster.cuts.insert((n, other))),
             7 => self.cluster.nodes[n].is_paused = true,
             8..11 => self.cluster.cuts.clear(),
+            11 | 12 => self.cluster.nodes[n].is_disk_slow = true,
             _ => self.restart_all(),
         }
     }
@@ -231,6 +262,7 @@ fn nothing_acknowledged_is_lost_and_no_view_is_torn_under_random_faults() {
     println!("{counts:?}");
     let Counts {
         acknowledged,
+        roll_calls,
         crashes,
         checkpoints,
         snapshots,
@@ -238,8 +270,16 @@ fn nothing_acknowledged_is_lost_and_no_view_is_torn_under_random_faults() {
         hand_overs,
         congestions,
     } = counts;
-    let reached =
-        [acknowledged, crashes, checkpoints, snapshots, lost_stores, hand_overs, congestions];
+    let reached = [
+        acknowledged,
+        roll_calls,
+        crashes,
+        checkpoints,
+        snapshots,
+        lost_stores,
+        hand_overs,
+        congestions,
+    ];
     assert!(!reached.contains(&0), "{counts:?}");
 }
 

@@ -1,15 +1,16 @@
 //! Several nodes on one thread, a millisecond at a time.
 //!
 //! A node turns only when a packet arrives, after a sync or when it asked to be woken, so a missed
-//! wake-up shows as a stall. Its sync comes a step after its turn, so a crash can fall in between.
+//! wake-up shows as a stall. Its sync ends a step after it began, so a crash can fall in between.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
 use sextant_replication::{
-    Fault, Group, GroupId, Leader, MemberId, Notice, Output, Replicas, Round, Settings, Urgency,
-    View,
+    Fault, Group, GroupId, Leader, MemberId, Notice, Output, Replicas, RollCall, Round, Settings,
+    Urgency, View,
 };
 
 use crate::fake_disk::FakeDisk;
@@ -26,8 +27,11 @@ pub struct Node {
     /// The term of each group that it leads.
     pub terms: BTreeMap<GroupId, u64>,
     pub settled: BTreeMap<GroupId, Round>,
+    pub confirmed: BTreeMap<GroupId, RollCall>,
     pub fault: Option<Fault>,
     pub is_paused: bool,
+    /// Its syncs end only when it blocks on them.
+    pub is_disk_slow: bool,
     pub ignores_hand_over: bool,
     inbox: Vec<(MemberId, Bytes)>,
 }
@@ -142,7 +146,7 @@ impl Cluster {
             }
         }
         for from in 0..self.nodes.len() {
-            // A host may also turn again before it syncs.
+            // A sync may take several turns.
             let is_late = self.random.u32(..100) < 2 * self.noise_percent;
             let node = &mut self.nodes[from];
             let packets = node.step(self.now, is_late).unwrap_or_else(|fault| {
@@ -204,6 +208,10 @@ impl Cluster {
         self.nodes[n].settled.get(&GROUP) >= Some(&round)
     }
 
+    pub fn is_confirmed(&self, n: usize, roll_call: RollCall) -> bool {
+        self.nodes[n].confirmed.get(&GROUP) >= Some(&roll_call)
+    }
+
     #[track_caller]
     pub fn settle(&mut self, n: usize, round: Round) {
         self.run_until("a round to settle", 500, |cluster| cluster.has_settled(n, round));
@@ -247,8 +255,8 @@ impl Node {
         if !is_late {
             self.disk.work();
         }
-        if replicas.needs_sync() && !is_late {
-            replicas.sync()?;
+        if !is_late && !self.is_disk_slow {
+            let _ = replicas.poll_sync(&mut Context::from_waker(Waker::noop()))?;
         }
         for (from, packet) in self.inbox.drain(..) {
             replicas.receive(from, packet)?;
@@ -267,10 +275,15 @@ impl Node {
                     assert!(self.terms.contains_key(&group));
                     assert!(self.settled.insert(group, round) < Some(round));
                 }
+                Notice::Confirmed { group, roll_call } => {
+                    assert!(self.terms.contains_key(&group));
+                    assert!(self.confirmed.insert(group, roll_call) < Some(roll_call));
+                }
                 Notice::HandOverWanted { .. } if self.ignores_hand_over => {}
                 Notice::HandOverWanted { group } => replicas.hand_over(group),
             }
         }
+        replicas.begin_sync();
         self.notices.extend(output.notices);
         Ok(output.packets)
     }

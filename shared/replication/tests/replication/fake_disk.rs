@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
 use bytes::Bytes;
-use sextant_replication::{Change, Cursor, Disk, Entry, Fault, GroupId, Job, Log, Slot, Store};
+use sextant_replication::{
+    Change, Cursor, Disk, Entry, Fault, GroupId, Job, Log, Slot, Store, Writing,
+};
 
 #[derive(Clone, Default)]
 pub struct FakeDisk(pub Rc<RefCell<Platter>>);
@@ -98,7 +100,15 @@ impl Log for FakeDisk {
         Ok(platter.entries[&group].range(low..high).map(|(_, entry)| entry.clone()).collect())
     }
 
-    fn write(&mut self, changes: Vec<Change>) -> Result<(), Fault> {
+    /// It takes effect when it is polled.
+    fn write(&mut self, changes: Vec<Change>) -> Writing {
+        let disk = self.clone();
+        Box::pin(async move { disk.write_now(changes) })
+    }
+}
+
+impl FakeDisk {
+    fn write_now(&self, changes: Vec<Change>) -> Result<(), Fault> {
         let mut platter = self.0.borrow_mut();
         if platter.is_log_full {
             return Err(Fault::Disk("no space left".into()));

@@ -39,7 +39,7 @@ impl Solo {
         let mut output = Output::default();
         loop {
             self.replicas.turn(Duration::ZERO, &mut output)?;
-            if self.replicas.needs_sync() {
+            if self.replicas.begin_sync() {
                 self.replicas.sync()?;
             } else if self.replicas.wake_at() >= Settings::default().tick {
                 return Ok(output.notices);

@@ -8,3 +8,4 @@ mod fake_disk;
 mod files;
 mod scrubbing;
 mod stories;
+mod syncing;

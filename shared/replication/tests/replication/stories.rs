@@ -9,7 +9,7 @@ use sextant_replication::{
 
 use crate::cluster::{Cluster, GROUP, contents, tiny};
 
-fn syncs(cluster: &Cluster) -> usize {
+pub fn syncs(cluster: &Cluster) -> usize {
     cluster.nodes.iter().map(|node| node.disk.0.borrow().syncs).sum()
 }
 
@@ -21,7 +21,7 @@ fn write_many(cluster: &mut Cluster, n: usize, count: usize) {
     (0..count).for_each(|i| cluster.write(n, &format!("key {i:03}"), &"v".repeat(50)));
 }
 
-fn solo(settings: Settings) -> Cluster {
+pub fn solo(settings: Settings) -> Cluster {
     let mut cluster = Cluster::new(1, 1, settings, 1);
     cluster.run_until("a leader", 3, |cluster| cluster.leaders(GROUP) == [0]);
     cluster
@@ -115,9 +115,13 @@ fn spare_followers_sync_less_often_and_step_in_when_another_stalls() {
 #[test]
 fn a_group_of_one_settles_a_read_in_one_turn_without_a_sync() {
     let mut cluster = solo(Settings::default());
-    let round = cluster.leader(0, GROUP).unwrap().barrier(Urgency::Now);
+    let before = syncs(&cluster);
+    let mut leader = cluster.leader(0, GROUP).unwrap();
+    let (round, roll_call) = (leader.barrier(Urgency::Now), leader.roll_call());
     cluster.step();
-    assert!(cluster.has_settled(0, round) && !cluster.replicas(0).needs_sync());
+    assert!(cluster.has_settled(0, round) && cluster.is_confirmed(0, roll_call));
+    cluster.run(5);
+    assert_eq!(syncs(&cluster), before);
 }
 
 #[test]
@@ -138,7 +142,7 @@ fn a_node_in_memory_settles_a_write_in_one_turn() {
         let round = leader.barrier(Urgency::Now);
         replicas.turn(Duration::ZERO, &mut output).unwrap();
         assert_eq!(output.notices.last(), Some(&Notice::Settled { group: GROUP, round }));
-        assert!(!replicas.needs_sync());
+        assert!(!replicas.begin_sync());
     }
     assert_eq!(contents(replicas.applied(GROUP).unwrap()).len(), 100);
 }
@@ -150,16 +154,20 @@ fn a_leader_sees_its_unsettled_writes_and_nobody_else_does() {
     cluster.put(0, "b", "proposed");
     cluster.step();
     cluster.leader(0, GROUP).unwrap().delete("a".into());
+    cluster.leader(0, GROUP).unwrap().unsettle("e".into());
     let round = cluster.put(0, "d", "staged");
 
     let leader = cluster.leader(0, GROUP).unwrap();
     assert_eq!(contents(leader.view()).into_keys().collect::<Vec<_>>(), [b"b", b"d"]);
     for (start, end, expected) in
-        [("a", "b", true), ("b", "c", true), ("c", "d", false), ("z", "a", false)]
+        [("a", "b", true), ("b", "c", true), ("c", "d", false), ("e", "f", true), ("z", "a", false)]
     {
         assert_eq!(leader.is_unsettled(start.as_bytes(), end.as_bytes()), expected);
     }
-    assert_eq!([b"a", b"b", b"c"].map(|key| leader.is_key_unsettled(key)), [true, true, false]);
+    assert_eq!(
+        [b"a", b"b", b"c", b"e"].map(|key| leader.is_key_unsettled(key)),
+        [true, true, false, true]
+    );
     assert_eq!(cluster.applied(0, GROUP).unwrap().into_keys().collect::<Vec<_>>(), [b"a"]);
 
     cluster.settle(0, round);
@@ -193,12 +201,13 @@ fn lazy_writes_wait_for_an_entry_to_ride_on_but_not_for_long() {
 fn an_isolated_leader_settles_nothing_and_its_writes_are_undone() {
     let mut cluster = Cluster::of_six(Settings::default());
     cluster.isolate(0);
-    let read = cluster.leader(0, GROUP).unwrap().barrier(Urgency::Now);
+    let mut leader = cluster.leader(0, GROUP).unwrap();
+    let (read, roll_call) = (leader.barrier(Urgency::Now), leader.roll_call());
     cluster.step();
     cluster.put(0, "a", "lost");
     cluster.run_until("another leader", 2500, |cluster| cluster.leaders(GROUP) == [1]);
     cluster.write(1, "b", "kept");
-    assert!(!cluster.has_settled(0, read));
+    assert!(!cluster.has_settled(0, read) && !cluster.is_confirmed(0, roll_call));
 
     cluster.cuts.clear();
     cluster.run_until("the preferred leader", 1000, |cluster| cluster.leaders(GROUP) == [0]);

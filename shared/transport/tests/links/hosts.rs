@@ -1,6 +1,7 @@
 use std::cell::RefCell;
 use std::future::pending;
 use std::rc::Rc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use sextant_protocol::{ClientCall, Event, Halt, NodeId, Now, Operation, Outbox, Service};
@@ -16,6 +17,7 @@ struct Relay {
     diary: Diary,
     outbox: Outbox,
     unsynced: usize,
+    syncing: usize,
     unacknowledged: usize,
     disk_is_full: bool,
 }
@@ -43,17 +45,24 @@ impl Service for Relay {
         Duration::MAX
     }
 
-    fn needs_sync(&self) -> bool {
-        self.unsynced > 0
+    fn begin_sync(&mut self) -> bool {
+        let begins = self.syncing == 0 && self.unsynced > 0;
+        if begins {
+            self.syncing = std::mem::take(&mut self.unsynced);
+        }
+        begins
     }
 
-    fn sync(&mut self) -> Result<(), Halt> {
-        if self.disk_is_full {
-            return Err("the disk is full".into());
+    fn poll_sync(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Halt>> {
+        if self.syncing == 0 {
+            return Poll::Pending;
         }
-        self.diary.borrow_mut().push(format!("synced {}", self.unsynced));
-        self.outbox.resize(std::mem::take(&mut self.unsynced), (NodeId(1), payload("done")));
-        Ok(())
+        if self.disk_is_full {
+            return Poll::Ready(Err("the disk is full".into()));
+        }
+        self.diary.borrow_mut().push(format!("synced {}", self.syncing));
+        self.outbox.resize(std::mem::take(&mut self.syncing), (NodeId(1), payload("done")));
+        Poll::Ready(Ok(()))
     }
 
     fn is_drained(&self) -> bool {

@@ -12,7 +12,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use sextant_replication::{Change, Cursor, Disk, Entry, Fault, GroupId, Job, Log, Slot, Store};
+use sextant_replication::{
+    Change, Cursor, Disk, Entry, Fault, GroupId, Job, Log, Slot, Store, Writing,
+};
 
 use crate::chance::Chance;
 
@@ -27,6 +29,8 @@ pub(crate) struct Platter {
     pub fails_next_sync: bool,
     /// Every write reports an error.
     pub is_full: bool,
+    /// Each write to the log takes this much longer.
+    pub extra_sync_time: Duration,
     /// An error has been reported since the node started, so it has reason to halt.
     pub has_failed: bool,
 
@@ -82,6 +86,7 @@ impl Drive {
             now: Duration::ZERO,
             fails_next_sync: false,
             is_full: false,
+            extra_sync_time: Duration::ZERO,
             has_failed: false,
             log: BTreeMap::new(),
             synced_log: None,
@@ -202,7 +207,15 @@ impl Log for Drive {
         Ok(entries.filter(|entry| (low..high).contains(&entry.index)).cloned().collect())
     }
 
-    fn write(&mut self, changes: Vec<Change>) -> Result<(), Fault> {
+    /// It takes effect when it is polled, so the host's loop decides how long it takes.
+    fn write(&mut self, changes: Vec<Change>) -> Writing {
+        let drive = self.clone();
+        Box::pin(async move { drive.write_now(changes) })
+    }
+}
+
+impl Drive {
+    fn write_now(&self, changes: Vec<Change>) -> Result<(), Fault> {
         let platter = &mut *self.0.borrow_mut();
         if platter.is_full {
             return platter.failure("the disk is full");

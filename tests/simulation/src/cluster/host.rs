@@ -1,10 +1,11 @@
 //! The loop that drives a process's services, as the real host does: take in all that is ready,
 //! turn until the services have nothing more to tell each other, send, and only then sync.
 //!
-//! A sync takes time, during which events pile up and the process may die.
+//! A sync takes time, during which the process works on and may die.
 
 use std::fmt;
 use std::hash::{DefaultHasher, Hasher};
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use sextant_protocol::{Event, Halt, Message, Now, Outbox};
@@ -27,11 +28,9 @@ impl Guest {
 impl Life {
     /// When there is next something to do, on the process's own scale of time.
     fn due(&mut self) -> Duration {
-        let has_work = !self.inbox.is_empty() || self.is_syncing;
         let due = self.guests.iter_mut().map(|guest| {
-            let service = guest.server.service();
-            let has_work = has_work || guest.is_stirred || service.needs_sync();
-            if has_work { Duration::ZERO } else { service.wake_at() }
+            let has_work = !self.inbox.is_empty() || guest.is_stirred;
+            if has_work { Duration::ZERO } else { guest.server.service().wake_at() }
         });
         due.min().unwrap_or(Duration::MAX)
     }
@@ -43,10 +42,10 @@ impl Life {
         })
     }
 
-    fn sync(&mut self) -> Result<(), Halt> {
+    pub(super) fn end_sync(&mut self) -> Result<(), Halt> {
+        let mut context = Context::from_waker(Waker::noop());
         for guest in &mut self.guests {
-            guest.is_stirred |= guest.server.service().needs_sync();
-            guest.server.service().sync()?;
+            guest.is_stirred |= guest.server.service().poll_sync(&mut context)?.is_ready();
         }
         Ok(())
     }
@@ -105,21 +104,24 @@ impl Cluster {
             return;
         }
         process.drive.0.borrow_mut().now = self.now;
-        let has_synced = std::mem::take(&mut life.is_syncing);
-        let taken_in = if has_synced { life.sync() } else { life.take_in(now) };
+        let has_synced = life.sync_ends_at.take_if(|at| *at <= self.now).is_some();
+        let synced = if has_synced { life.end_sync() } else { Ok(()) };
         let mut steps = Steps::default();
-        if let Err(halt) = taken_in.and_then(|()| life.settle(now, &mut steps)) {
+        if let Err(halt) =
+            synced.and_then(|()| life.take_in(now)).and_then(|()| life.settle(now, &mut steps))
+        {
             return self.halt(pid, &halt);
         }
 
-        life.is_syncing =
-            !has_synced && life.guests.iter_mut().any(|guest| guest.server.service().needs_sync());
-        life.busy_until = self.now
-            + if life.is_syncing { self.random.around(self.config.disk_latency) } else { us(10) };
+        if life.guests.iter_mut().any(|guest| guest.server.service().begin_sync()) {
+            let latency = self.config.disk_latency + process.drive.0.borrow().extra_sync_time;
+            life.sync_ends_at = Some(self.now + self.random.around(latency));
+        }
+        life.busy_until = self.now + us(10);
         let due = (self.now - now.elapsed).saturating_add(life.due());
+        let due = due.min(life.sync_ends_at.unwrap_or(Duration::MAX));
         let has_drained = life.is_draining
             && life.inbox.is_empty()
-            && !life.is_syncing
             && life.guests.iter_mut().all(|guest| guest.server.service().is_drained());
         let speaks = (life.unsent.iter())
             .any(|(_, message)| matches!(message, Message::Request { .. } | Message::Reply { .. }));

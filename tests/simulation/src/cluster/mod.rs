@@ -266,6 +266,11 @@ impl Cluster {
         self.processes[pid.0].drive.0.borrow_mut()
     }
 
+    /// From now on, each write to its log takes this much longer than usual.
+    pub fn slow_disk(&mut self, pid: Pid, extra: Duration) {
+        self.platter(pid).extra_sync_time = extra;
+    }
+
     pub fn shift_clock(&mut self, pid: Pid, micros: i64) {
         self.note(format_args!("{pid:?} has its clock set off by {micros} us"));
         self.processes[pid.0].clock_offset_micros = micros;

@@ -71,7 +71,8 @@ pub(super) struct Life {
     pub wake_at: Duration,
     /// It takes in nothing before this.
     pub busy_until: Duration,
-    pub is_syncing: bool,
+    /// When the sync that is under way will end.
+    pub sync_ends_at: Option<Duration>,
     pub is_draining: bool,
     pub paused_since: Option<Duration>,
     /// It will be paused between its next turn that calls or answers anyone and the sending of that.
@@ -140,7 +141,7 @@ impl Cluster {
                     unsent: Outbox::new(),
                     wake_at: Duration::MAX,
                     busy_until: self.now,
-                    is_syncing: false,
+                    sync_ends_at: None,
                     is_draining: false,
                     paused_since: None,
                     will_pause: false,
@@ -211,11 +212,11 @@ impl Cluster {
     pub fn end(&mut self, pid: Pid, death: Death) {
         if let Some(mut life) = self.processes[pid.0].life.take() {
             self.note(format_args!("{pid:?} ends: {death:?}"));
-            if life.is_syncing {
+            if life.sync_ends_at.is_some() {
                 self.count("crashes between a send and its sync", 1);
                 // A failed sync leaves what an interrupted one may.
                 self.platter(pid).fails_next_sync = true;
-                life.guests.iter_mut().for_each(|guest| drop(guest.server.service().sync()));
+                drop(life.end_sync());
                 self.platter(pid).fails_next_sync = false;
             }
             self.platter(pid).interrupt();

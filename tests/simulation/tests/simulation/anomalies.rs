@@ -43,6 +43,22 @@ fn no_dirty_read_of_a_write_that_only_the_leader_has() {
 }
 
 #[test]
+fn reads_of_other_items_go_on_while_a_write_waits_for_the_disks() {
+    play(async |stage @ &Stage { sim, x, y, .. }| {
+        let beside = (x + 1..).find(|&key| stage.partition(key) == stage.partition(x)).unwrap();
+        let nodes = sim.cluster().all(Role::stores);
+        nodes.into_iter().for_each(|pid| sim.cluster().slow_disk(pid, ms(80)));
+        let mut write = stage.begin(stage.single(0, put(x, 1), true)).await;
+        assert!(sim.within(ms(5), &mut write).await.is_none());
+        let others = join(stage.read(beside), stage.read_together([beside, y]));
+        assert!(sim.within(ms(1), others).await.is_some());
+        let mut own = stage.begin(stage.read(x)).await;
+        assert!(sim.within(ms(5), &mut own).await.is_none());
+        assert_eq!(join(write, own).await.1, [1]);
+    });
+}
+
+#[test]
 fn no_non_repeatable_read_when_a_write_falls_between_the_halves_of_a_read_transaction() {
     play(async |stage @ &Stage { x, y, .. }| {
         let of_y = stage.partition(y);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -110,12 +111,15 @@ impl Leader {
     fn sync(&mut self) {
         for _ in 0..6 {
             self.elapsed += ms(2);
-            self.storage.sync().unwrap();
+            if self.storage.begin_sync() {
+                let synced = self.storage.poll_sync(&mut Context::from_waker(Waker::noop()));
+                assert!(matches!(synced, Poll::Ready(Ok(()))));
+            }
             self.turn();
         }
     }
 
-    /// The request runs if it can, but nothing is synced, and so nothing is answered yet.
+    /// The request runs if it can, but nothing is synced, and so no write is answered yet.
     pub fn send(&mut self, request: PartitionRequest) -> CallId {
         self.calls += 1;
         let (id, request) = (CallId(self.calls), Request::Partition(PartitionId(1), request));
@@ -124,6 +128,11 @@ impl Leader {
         self.storage.handle(now(self.elapsed), Event::Message { from: SCRIPT, message }).unwrap();
         self.turn();
         id
+    }
+
+    /// Unlike the other questions, this syncs nothing.
+    pub fn has_answered(&self, id: CallId) -> bool {
+        self.replies.contains_key(&id)
     }
 
     pub fn reply(&mut self, id: CallId) -> Option<Reply> {
@@ -159,8 +168,13 @@ impl Leader {
     }
 
     pub fn prepare(&mut self, step: Step, seconds: u64) -> CallId {
+        self.prepare_all([step], seconds)
+    }
+
+    pub fn prepare_all(&mut self, steps: impl IntoIterator<Item = Step>, seconds: u64) -> CallId {
         let (timestamp, ledger) = (at(seconds), LedgerKey([0; 16]));
-        self.send(PartitionRequest::Prepare { timestamp, ledger, actions: self.actions(step) })
+        let actions = steps.into_iter().flat_map(|step| self.actions(step)).collect();
+        self.send(PartitionRequest::Prepare { timestamp, ledger, actions })
     }
 
     pub fn hold(&mut self, key: Key, seconds: u64) -> CallId {

@@ -8,7 +8,7 @@ use sextant_protocol::{
 };
 use sextant_simulation::{Death, Fate, Role, ms};
 
-use crate::leader::{Leader, Said, at, check, put, update};
+use crate::leader::{Leader, Said, at, check, get, put, update};
 use crate::stage::{Stage, play};
 
 /// Whatever they are doing, coordinators seem to be gone.
@@ -174,6 +174,21 @@ fn an_audit_does_not_take_a_blind_mark_whose_vote_is_held_back_for_a_vote() {
     leader.commit(9);
     assert_eq!(leader.said(held_back), Said::Nothing);
     assert_eq!(leader.read(0), [9]);
+}
+
+#[test]
+fn a_read_waits_until_an_audits_abort_is_durable() {
+    let mut leader = Leader::new(OnConflict::Wait);
+    assert_eq!(leader.vote(update(0, 9), 9), Said::Yes);
+    let held_back = leader.prepare_all([put(0, 11), put(1, 11)], 11);
+    assert_eq!(leader.said(held_back), Said::Nothing);
+    leader.send(Audit(at(11)));
+    let read = leader.plain(get(1));
+    assert!(!leader.has_answered(read));
+    // The next leader has the mark again, and the attempt may still commit.
+    leader.restart();
+    leader.commit(9);
+    assert_eq!(leader.ask(Audit(at(11))), Reply::Flag(true));
 }
 
 #[test]

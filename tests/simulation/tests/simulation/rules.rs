@@ -1,6 +1,6 @@
 //! The corners of a partition's rules that random schedules seldom reach.
 
-use sextant_history::Key;
+use sextant_history::{Action as Step, Key};
 use sextant_protocol::{Ending, HoldName, OnConflict, PartitionRequest, Reply};
 
 use crate::leader::{Leader, Said, at, check, get, put, update};
@@ -50,4 +50,29 @@ fn a_release_does_not_take_a_repeat_of_a_lost_hold_for_the_hold() {
     hold(&mut leader);
     let release = PartitionRequest::Release { timestamp: at(12), hold: first };
     assert_eq!(leader.ask(release), Reply::Flag(false));
+}
+
+#[test]
+fn a_read_waits_for_the_sync_of_a_write_to_its_own_item_only() {
+    let mut leader = Leader::new(OnConflict::Wait);
+    leader.plain(put(K, 10));
+    for (key, is_answered) in [(K, false), (K + 1, true)] {
+        let reads = [leader.plain(get(key)), leader.hold(key, 12 + u64::from(key))];
+        assert_eq!(reads.map(|read| leader.has_answered(read)), [is_answered; 2]);
+    }
+}
+
+#[test]
+fn a_read_waits_for_a_delete_that_found_nothing_but_superseded_a_committed_put() {
+    let mut leader = Leader::new(OnConflict::Wait);
+    assert_eq!(leader.vote(put(K, 9), 9), Said::Yes);
+    leader.plain(Step::Delete { key: K });
+    let commit = || PartitionRequest::Finish { timestamp: at(9), ending: Ending::Commit };
+    leader.send(commit());
+    let read = leader.plain(get(K));
+    assert!(!leader.has_answered(read));
+    // It would have found the item absent, after a Put that was acknowledged and that stands.
+    leader.restart();
+    leader.ask(commit());
+    assert_eq!(leader.read(K), [9]);
 }

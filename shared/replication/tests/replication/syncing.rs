@@ -1,0 +1,79 @@
+//! What a node does while its disk works, and what it must put off.
+
+use sextant_replication::Settings;
+
+use crate::cluster::{Cluster, GROUP, tiny};
+use crate::stories::{solo, syncs};
+
+fn slow_down(cluster: &mut Cluster, is_slow: bool) {
+    cluster.nodes.iter_mut().for_each(|node| node.is_disk_slow = is_slow);
+}
+
+#[test]
+fn a_roll_call_is_answered_while_every_disk_is_busy() {
+    let mut cluster = Cluster::of_six(Settings::default());
+    cluster.run(20);
+    slow_down(&mut cluster, true);
+    // More than may be in flight, so that some followers hold an answer for each of two syncs.
+    let rounds = ["a", "b", "c"].map(|key| {
+        let round = cluster.put(0, key, "1");
+        cluster.run(2);
+        round
+    });
+    let roll_call = cluster.leader(0, GROUP).unwrap().roll_call();
+    cluster.run(3);
+    assert!(cluster.is_confirmed(0, roll_call) && !cluster.has_settled(0, rounds[0]));
+
+    slow_down(&mut cluster, false);
+    cluster.settle(0, rounds[2]);
+}
+
+#[test]
+fn an_entry_that_comes_during_a_sync_is_acknowledged_only_after_the_next() {
+    for (nodes, slow) in [(1, 0..1), (6, 1..6)] {
+        let mut cluster = Cluster::new(nodes, 1, Settings::default(), 1);
+        cluster.run(50);
+        slow.clone().for_each(|n| cluster.nodes[n].is_disk_slow = true);
+        let [first, second] = ["a", "b"].map(|key| {
+            let round = cluster.put(0, key, "1");
+            cluster.run(2);
+            round
+        });
+        slow_down(&mut cluster, false);
+        cluster.step();
+        slow.for_each(|n| cluster.nodes[n].is_disk_slow = true);
+        cluster.run(10);
+        assert!(cluster.has_settled(0, first) && !cluster.has_settled(0, second));
+    }
+}
+
+#[test]
+fn a_checkpoint_stores_nothing_on_the_word_of_a_sync_that_began_before_it() {
+    let mut cluster = solo(tiny());
+    cluster.put(0, "a", &"v".repeat(4100));
+    cluster.step();
+    // Its sync begins as the table passes its limit, and the next turn takes a piece.
+    cluster.put(0, "b", "1");
+    cluster.step();
+    cluster.nodes[0].is_disk_slow = true;
+    cluster.run(5);
+    for is_stored in [false, true] {
+        cluster.nodes[0].is_disk_slow = false;
+        cluster.step();
+        cluster.nodes[0].is_disk_slow = true;
+        cluster.run(5);
+        assert_eq!(cluster.nodes[0].disk.0.borrow().rows_written > 0, is_stored);
+    }
+}
+
+#[test]
+fn a_node_blocks_on_a_sync_that_outlasts_a_tick_so_that_a_hung_disk_ends_its_leadership() {
+    let mut cluster = solo(Settings::default());
+    let (before, tick_ms) = (syncs(&cluster), Settings::default().tick.as_millis() as u64);
+    slow_down(&mut cluster, true);
+    cluster.put(0, "a", "1");
+    cluster.run(tick_ms);
+    assert_eq!(syncs(&cluster), before);
+    cluster.run(tick_ms);
+    assert_eq!(syncs(&cluster), before + 1);
+}
