@@ -1,12 +1,13 @@
 #!/usr/bin/env python3
-"""Measures Sextant under contention, at size, over time, past its capacity and without a leader.
+"""Measures Sextant under contention, on a slow disk, at size, over time, past its capacity and without a leader.
 
-    tests/scripts/limits.py contention|million|large|soak|overload|failover [--binaries target/release]
+    tests/scripts/limits.py contention|slow_disk|million|large|soak|overload|failover [--binaries target/release]
 
 Give it release builds and an idle machine. It fails if a figure misses its target.
 """
 
 import argparse
+import contextlib
 import itertools
 import json
 import os
@@ -24,6 +25,9 @@ from server import ROOT, Server, get, megabytes, report_of, require, running
 
 DEFAULT_MEMORY_MEGABYTES = 768
 OVERLOAD_CALLS = 300_000
+HOT_WRITES = "--workload A --retries 1000 --seconds 4 --hot-items"
+# A table of their own makes them reads of other items.
+OTHER_READS = "--workload get --keys 10000 --rate 500 --seconds 3"
 
 
 def median(reports: list[dict[str, Any]], figure: str) -> float:
@@ -39,36 +43,54 @@ def total(server: Server, metric: str) -> float:
     return sum(float(re.findall(rf"(?m)^sextant_{metric} (\S+)", page)[0]) for page in pages)
 
 
+def reads_beside(loadtest: Path, written: Server, hot_items: int, read: Server) -> dict[str, Any]:
+    with written.loading(loadtest, f"{HOT_WRITES} {hot_items}") as writers:
+        time.sleep(0.5)
+        report = read.load(loadtest, OTHER_READS)
+        report_of(writers)
+    return report
+
+
+def time_other_reads(loadtest: Path, written: Server, other: Server, more: list[tuple[Server, int, Server]]) -> list[float]:
+    """Judges the p99 of reads beside 10 hot items, and returns it with that of each case in `more`."""
+    for server in (written, other):
+        server.load(loadtest, OTHER_READS)
+    # The first reads from a cluster that nobody writes to, so it shows what sharing the cores costs.
+    besides = [(written, 10, other), (written, 10, written), *more]
+    rounds = [[written.load(loadtest, OTHER_READS), *(reads_beside(loadtest, *it) for it in besides)] for _ in range(5)]
+    alone, apart, hot, *others = (median(list(runs), "p99_ms") for runs in zip(*rounds))
+    print(f"p99 of other reads: {hot:.1f} ms beside 10 hot items, and {alone:.1f} with no writers")
+    print(f"It is {apart:.1f} ms from another cluster, which shares only the machine with the hot writers")
+    require(hot <= 2 * apart, "reads suffer from more than the sharing of the machine")
+    return [hot, *others]
+
+
 def contention(sextant: Path, loadtest: Path) -> None:
-    writes = "--workload A --retries 1000 --seconds 4 --hot-items"
-    # A table of their own makes them reads of other items.
-    reads = "--workload get --keys 10000 --rate 500 --seconds 3"
     with (
         running(sextant, "cluster") as waits,
         running(sextant, "cluster", flags=["--on-conflict=cancel"]) as cancels,
     ):
         for server in (waits, cancels):
             server.load(loadtest, "--workload A --calls 100")
-        pairs = [[it.load(loadtest, f"{writes} 10") for it in (waits, cancels)] for _ in range(3)]
+        pairs = [[it.load(loadtest, f"{HOT_WRITES} 10") for it in (waits, cancels)] for _ in range(3)]
         waiting, cancelling = (median(list(runs), "per_second") for runs in zip(*pairs))
         print(f"10 hot items: {waiting:.0f} a second, and {cancelling:.0f} when conflicts cancel: {waiting / cancelling:.2f}x")
-
-        def reads_beside(written: Server, hot_items: int, read: Server) -> dict[str, Any]:
-            with written.loading(loadtest, f"{writes} {hot_items}") as writers:
-                time.sleep(0.5)
-                report = read.load(loadtest, reads)
-                report_of(writers)
-            return report
-
-        cancels.load(loadtest, reads)
-        # The last reads from a cluster that nobody writes to, so it shows what sharing the cores costs.
-        besides = [(waits, 50_000, waits), (cancels, 10, cancels), (waits, 10, waits), (waits, 10, cancels)]
-        rounds = [[waits.load(loadtest, reads), *(reads_beside(*it) for it in besides)] for _ in range(5)]
-        alone, calm, cancelled, hot, apart = (median(list(runs), "p99_ms") for runs in zip(*rounds))
-        print(f"p99 of other reads: {hot:.1f} ms beside 10 hot items, and {cancelled:.1f} if conflicts cancel")
-        print(f"It is {calm:.1f} ms beside the same writers when they seldom meet, and {alone:.1f} with no writers")
-        print(f"It is {apart:.1f} ms from another cluster, which shares only the machine with the hot writers")
+        hot, calm, cancelled = time_other_reads(loadtest, waits, cancels, [(waits, 50_000, waits), (cancels, 10, cancels)])
+        print(f"It is {calm:.1f} ms beside the same writers when they seldom meet, and {cancelled:.1f} if conflicts cancel")
     require(waiting >= 2 * cancelling and hot <= 2 * min(calm, cancelled), "waiting is not twice as fast, or reads suffer")
+
+
+def slow_disk(sextant: Path, loadtest: Path) -> None:
+    """With slow syncs the writers leave some of the cores free, and any wait of a read for a disk shows."""
+    with contextlib.ExitStack() as stack:
+        library = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sextant-")), "slow_sync.so")
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("slow_sync.c")], check=True)
+        launcher = ["env", f"LD_PRELOAD={library}"]
+        written, other = (stack.enter_context(running(sextant, "cluster", launcher=launcher)) for _ in range(2))
+        written.load(loadtest, "--workload A --calls 100")
+        report = written.load(loadtest, f"{HOT_WRITES} 10")
+        print(f"10 hot items: {report['per_second']:.0f} a second")
+        time_other_reads(loadtest, written, other, [])
 
 
 def million(sextant: Path, loadtest: Path) -> None:
@@ -164,7 +186,7 @@ def failover(sextant: Path, loadtest: Path) -> None:
 
 
 def main() -> None:
-    by_name = {run.__name__: run for run in (contention, million, large, soak, overload, failover)}
+    by_name = {run.__name__: run for run in (contention, slow_disk, million, large, soak, overload, failover)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("run", choices=by_name)
     parser.add_argument("--binaries", type=Path, default=ROOT / "target/release")

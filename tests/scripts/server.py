@@ -137,13 +137,18 @@ def free_port(port: int = 0) -> int:
 
 @contextlib.contextmanager
 def running(
-    binary: Path, command: str, port: int = 0, data: Path | None = None, flags: Sequence[str] = ()
+    binary: Path,
+    command: str,
+    port: int = 0,
+    data: Path | None = None,
+    flags: Sequence[str] = (),
+    launcher: Sequence[str] = (),
 ) -> Iterator[Server]:
     port = free_port(port)
     address = f"127.0.0.1:{port}"
     with tempfile.TemporaryDirectory(prefix="sextant-") as folder:
         data, log = data or Path(folder, "data"), Path(folder, "log")
-        argv = [str(binary.resolve()), command, "--listen", address, "--data", str(data), *flags]
+        argv = [*launcher, str(binary.resolve()), command, "--listen", address, "--data", str(data), *flags]
         with log.open("wb") as output:
             start = time.monotonic()
             process = subprocess.Popen(argv, stderr=output, env=environment(without="SEXTANT_"))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use raft::eraftpb;
 use raft_engine::{Command, Config, Engine, LogBatch, MessageExt, ReadableSize};
@@ -40,6 +40,8 @@ pub(super) struct EngineLog {
     groups: BTreeMap<u64, Written>,
     stamp: Stamp,
     witness: Witness,
+    /// How long writes have lately taken. It rises at once, and falls by a quarter with each write.
+    pub write_time: Duration,
     /// Last, so that the lock outlives the engine.
     folder: Arc<Folder>,
 }
@@ -95,7 +97,8 @@ impl EngineLog {
             Some((region, Written { floor: 0, digest }))
         };
         let groups = regions.filter_map(written).collect();
-        let log = EngineLog { engine, batch: LogBatch::default(), groups, stamp, witness, folder };
+        let (batch, write_time) = (LogBatch::default(), Duration::ZERO);
+        let log = EngineLog { engine, batch, groups, stamp, witness, write_time, folder };
         let cuts = files.end_recovery();
         log.check(&cuts, witnessed.map_or(0, |witnessed| witnessed.writes))?;
         cuts.iter().try_for_each(Cut::make).map_err(Fault::while_trying("trim the log"))?;
@@ -158,7 +161,7 @@ impl EngineLog {
 
     /// raft-engine panics if the sync itself fails, which stops the node as a fault would.
     pub fn write(&mut self, changes: Vec<Change>) -> Result<(), Fault> {
-        #[expect(clippy::disallowed_methods, reason = "only a metric depends on it")]
+        #[expect(clippy::disallowed_methods, reason = "no result depends on it")]
         let started = Instant::now();
         let failed = |error| fault("write the log", error);
         let mut truncates = false;
@@ -169,7 +172,9 @@ impl EngineLog {
         self.batch.put(STAMP_REGION, KEY.to_vec(), self.stamp.encode()).map_err(failed)?;
         self.engine.write(&mut self.batch, true).map_err(failed)?;
         self.witness.record(&self.stamp).map_err(Fault::while_trying("write the log"))?;
-        METRICS.sync_seconds.observe(started.elapsed().as_secs_f64());
+        let took = started.elapsed();
+        self.write_time = took.max(self.write_time * 3 / 4);
+        METRICS.sync_seconds.observe(took.as_secs_f64());
         if truncates {
             self.engine.purge_expired_files().map_err(failed)?;
         }

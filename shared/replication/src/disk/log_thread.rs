@@ -2,11 +2,17 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use futures::channel::oneshot;
 
 use super::engine_log::EngineLog;
 use crate::{Change, Entry, Fault, GroupId, Log, Writing};
+
+/// A small write to a quick disk is made on the spot. It holds nothing up for long, and two more
+/// wake-ups would add a third to the time of a lone request.
+const SMALL_WRITE_BYTES: usize = 8 << 10;
+const QUICK_WRITE: Duration = Duration::from_micros(400);
 
 type Order = (Vec<Change>, oneshot::Sender<Result<(), Fault>>);
 
@@ -58,6 +64,13 @@ impl Log for LogThread {
     }
 
     fn write(&mut self, changes: Vec<Change>) -> Writing {
+        let entries = changes.iter().flat_map(|change| &change.entries);
+        if entries.map(|entry| entry.data.len()).sum::<usize>() <= SMALL_WRITE_BYTES
+            && let Ok(mut log) = lock(&self.log)
+            && log.write_time < QUICK_WRITE
+        {
+            return Box::pin(std::future::ready(log.write(changes)));
+        }
         let (sender, result) = oneshot::channel();
         // An order that the thread will never take is dropped, which cancels its result.
         let _ = self.orders.as_ref().map(|orders| orders.send((changes, sender)));
