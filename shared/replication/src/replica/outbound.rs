@@ -25,15 +25,23 @@ impl Replica {
             return;
         }
         let spare = self.spare_followers();
+        let log = &self.raft.raft.raft_log;
+        let is_writing = log.committed < log.last_index();
         for message in messages {
-            let to = Voter(message.to);
+            let (to, encoded) =
+                (Voter(message.to), Message::Raft(RaftMessage::new(message, false)));
             // The heartbeat of a tick has no context. It leaves at once, and takes the rest along.
-            let can_wait = message.msg_type == MessageType::MsgAppend
-                || message.msg_type == MessageType::MsgHeartbeat && !message.context.is_empty();
-            let waits = can_wait && spare.contains(&to);
-            let due = if waits { node.now + node.settings.tick } else { node.now };
-            let encoded = Message::Raft(RaftMessage::new(message, false));
-            node.outbox.send_by(due, to, self.address(), &encoded);
+            let is_roll_call =
+                message.msg_type == MessageType::MsgHeartbeat && !message.context.is_empty();
+            let can_wait = is_roll_call || message.msg_type == MessageType::MsgAppend;
+            if !can_wait || !spare.contains(&to) {
+                node.outbox.send_by(node.now, to, self.address(), &encoded);
+            } else if is_roll_call && is_writing {
+                // The usual followers are busy, so the spare ones may well answer first.
+                node.outbox.send(to, self.address(), &encoded);
+            } else {
+                node.outbox.send_by(node.now + node.settings.tick, to, self.address(), &encoded);
+            }
         }
     }
 

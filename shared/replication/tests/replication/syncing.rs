@@ -29,6 +29,22 @@ fn a_roll_call_is_answered_while_every_disk_is_busy() {
 }
 
 #[test]
+fn spare_followers_get_a_roll_call_at_once_only_while_an_entry_is_in_flight() {
+    for is_writing in [false, true] {
+        let mut cluster = Cluster::of_six(Settings::default());
+        cluster.run(20);
+        // Two of the three that the leader counts on.
+        [1, 3].into_iter().for_each(|n| cluster.nodes[n].is_paused = true);
+        if is_writing {
+            cluster.put(0, "a", "1");
+        }
+        let roll_call = cluster.leader(0, GROUP).unwrap().roll_call();
+        cluster.run(5);
+        assert_eq!(cluster.is_confirmed(0, roll_call), is_writing);
+    }
+}
+
+#[test]
 fn an_entry_that_comes_during_a_sync_is_acknowledged_only_after_the_next() {
     for (nodes, slow) in [(1, 0..1), (6, 1..6)] {
         let mut cluster = Cluster::new(nodes, 1, Settings::default(), 1);
