@@ -43,26 +43,31 @@ def total(server: Server, metric: str) -> float:
     return sum(float(re.findall(rf"(?m)^sextant_{metric} (\S+)", page)[0]) for page in pages)
 
 
-def reads_beside(loadtest: Path, written: Server, hot_items: int, read: Server) -> dict[str, Any]:
+def reads_beside(loadtest: Path, written: Server, hot_items: int, other: Server) -> list[dict[str, Any]]:
+    """Reads from both clusters at once, so that a checkpoint falls in both reports or in neither."""
     with written.loading(loadtest, f"{HOT_WRITES} {hot_items}") as writers:
         time.sleep(0.5)
-        report = read.load(loadtest, OTHER_READS)
+        with other.loading(loadtest, OTHER_READS) as apart:
+            reports = [written.load(loadtest, OTHER_READS), report_of(apart)]
         report_of(writers)
-    return report
+    return reports
 
 
 def time_other_reads(loadtest: Path, written: Server, other: Server, more: list[tuple[Server, int, Server]]) -> list[float]:
-    """Judges the p99 of reads beside 10 hot items, and returns it with that of each case in `more`."""
+    """The p99 of reads beside 10 hot items, of the same from the other cluster, and of each case in `more`."""
+
+    def one_round() -> list[dict[str, Any]]:
+        alone, pair = written.load(loadtest, OTHER_READS), reads_beside(loadtest, written, 10, other)
+        return [alone, *pair, *(reads_beside(loadtest, *case)[0] for case in more)]
+
     for server in (written, other):
         server.load(loadtest, OTHER_READS)
-    # The first reads from a cluster that nobody writes to, so it shows what sharing the cores costs.
-    besides = [(written, 10, other), (written, 10, written), *more]
-    rounds = [[written.load(loadtest, OTHER_READS), *(reads_beside(loadtest, *it) for it in besides)] for _ in range(5)]
-    alone, apart, hot, *others = (median(list(runs), "p99_ms") for runs in zip(*rounds))
+    rounds = [one_round() for _ in range(5)]
+    alone, hot, apart, *others = (median(list(runs), "p99_ms") for runs in zip(*rounds))
     print(f"p99 of other reads: {hot:.1f} ms beside 10 hot items, and {alone:.1f} with no writers")
     print(f"It is {apart:.1f} ms from another cluster, which shares only the machine with the hot writers")
-    require(hot <= 2 * apart, "reads suffer from more than the sharing of the machine")
-    return [hot, *others]
+    print("In each round:", ", ".join(f"{runs[1]['p99_ms']:.0f} against {runs[2]['p99_ms']:.0f}" for runs in rounds))
+    return [hot, apart, *others]
 
 
 def contention(sextant: Path, loadtest: Path) -> None:
@@ -75,9 +80,11 @@ def contention(sextant: Path, loadtest: Path) -> None:
         pairs = [[it.load(loadtest, f"{HOT_WRITES} 10") for it in (waits, cancels)] for _ in range(3)]
         waiting, cancelling = (median(list(runs), "per_second") for runs in zip(*pairs))
         print(f"10 hot items: {waiting:.0f} a second, and {cancelling:.0f} when conflicts cancel: {waiting / cancelling:.2f}x")
-        hot, calm, cancelled = time_other_reads(loadtest, waits, cancels, [(waits, 50_000, waits), (cancels, 10, cancels)])
+        hot, apart, calm, cancelled = time_other_reads(loadtest, waits, cancels, [(waits, 50_000, cancels), (cancels, 10, waits)])
         print(f"It is {calm:.1f} ms beside the same writers when they seldom meet, and {cancelled:.1f} if conflicts cancel")
-    require(waiting >= 2 * cancelling and hot <= 2 * min(calm, cancelled), "waiting is not twice as fast, or reads suffer")
+    require(waiting >= 2 * cancelling, "waiting is not twice as fast")
+    require(hot <= 2 * min(calm, cancelled), "reads suffer from the waiting")
+    require(hot <= 2 * apart, "reads suffer from more than the sharing of the machine")
 
 
 def slow_disk(sextant: Path, loadtest: Path) -> None:
@@ -90,7 +97,8 @@ def slow_disk(sextant: Path, loadtest: Path) -> None:
         written.load(loadtest, "--workload A --calls 100")
         report = written.load(loadtest, f"{HOT_WRITES} 10")
         print(f"10 hot items: {report['per_second']:.0f} a second")
-        time_other_reads(loadtest, written, other, [])
+        hot, apart = time_other_reads(loadtest, written, other, [])
+    require(hot <= 2 * apart, "reads wait for the disk")
 
 
 def million(sextant: Path, loadtest: Path) -> None:
